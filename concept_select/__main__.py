@@ -1,0 +1,4 @@
+from concept_select.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Each long step against a run folder, for its own command and for `pipeline`."""
+
+import re
+import shlex
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import concept_select as cs
+from concept_select.cli.options import Evaluating, Learning, Loading, Picking
+from concept_select.errors import InputError
+from concept_select.lm import distributed
+from concept_select.lm.loading import load_local
+from concept_select.results import Evaluation
+from concept_select.run import Run
+from concept_select.storage import fingerprint
+from concept_select.task import Task
+from concept_select.work import is_main_process
+
+lazy from concept_select.data.loading import load_examples
+
+
+def learn(
+    tasks: list[Task], options: Learning, loading: Loading, seed: int, folder: Path | None
+) -> tuple[Run, cs.Concept]:
+    settings, model = options.settings(seed), loading.named(options.model)
+    request = fingerprint([task.fingerprint for task in tasks], model.name, model.chat, settings)
+    Run.require_free(folder, request)
+    lm = load_local(model)
+    run = Run.start(folder, tasks, model, request, lm.fingerprint, _command())
+    if distributed.from_main(run.concept_path.exists()):
+        return run, run.concept()
+    concept = cs.learn(tasks, model=lm, work=run.work(progress=True), **asdict(settings))
+    if is_main_process():
+        concept.save(run.concept_path)
+    return run, concept
+
+
+def pick(run: Run, concept: cs.Concept, task: Task, options: Picking, loading: Loading, seed: int) -> cs.Picks:
+    given = asdict(options) | {
+        "verify_with": options.verify_with and loading.named(options.verify_with, run.model),
+        "pin": _examples(options.pin, task),
+        "exclude": _examples(options.exclude, task),
+    }
+    picks = cs.pick(
+        concept, task, model=loading.named(run.model.name, run.model), seed=seed, work=run.work(progress=True), **given
+    )
+    picks = replace(picks, settings=picks.settings | {"command": _command()})
+    run.add(picks)
+    return picks
+
+
+def evaluate(
+    run: Run,
+    concept: cs.Concept,
+    picks: cs.Picks | None,
+    task: Task,
+    options: Evaluating,
+    loading: Loading,
+    **given: Any,
+) -> Evaluation:
+    evaluation = cs.evaluate(
+        picks,
+        task,
+        concept=concept,
+        model=loading.named(run.model.name, run.model),
+        models=[loading.named(name.strip(), run.model) for name in (options.models or run.model.name).split(",")],
+        methods=options.methods,
+        test_size=options.test_size,
+        seeds=options.seeds,
+        calibrate=options.calibrate,
+        examples=_examples(options.examples, task) if options.examples else None,
+        work=run.work(progress=True),
+        **given,
+    )
+    evaluation = replace(evaluation, settings=evaluation.settings | {"command": _command()})
+    run.add(evaluation)
+    if options.predictions and is_main_process():
+        evaluation.write_predictions(options.predictions)
+    return evaluation
+
+
+def require_direction(given: str | None, concept: cs.Concept, task: Task) -> None:
+    if given not in (None, learned := concept.format(task.name).direction):
+        raise InputError(
+            f"--direction {given} conflicts with this run, which was learned as {learned}. Drop the flag, or learn again with it."
+        )
+
+
+def _examples(values: list[str] | None, task: Task) -> list[Any]:
+    """Row ids, alone or with commas, and files of examples."""
+    return [
+        example
+        for value in values or ()
+        for example in (
+            map(int, value.split(",")) if re.fullmatch(r"\d+(, ?\d+)*", value) else load_examples(value, task)
+        )
+    ]
+
+
+def _command() -> str:
+    return shlex.join(["concept-select", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""From a name, a file or rows in memory to a Task."""

@@ -1,0 +1,1 @@
+"""Language models behind one interface: the log-probability of targets after prompts."""

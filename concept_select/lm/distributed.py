@@ -1,0 +1,47 @@
+"""Several processes run the same program, and share out the model's work. Alone, these do nothing."""
+
+import os
+from collections.abc import Sequence
+
+lazy import torch
+lazy from accelerate import PartialState
+lazy from accelerate.utils import broadcast_object_list, gather_object, reduce
+lazy from torch import Tensor
+
+
+def _state() -> PartialState | None:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return None
+    return PartialState(cpu=not torch.cuda.is_available())
+
+
+def alone() -> bool:
+    return _state() is None
+
+
+def device() -> torch.device:
+    if state := _state():
+        return torch.device(state.device)
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def share[T](items: Sequence[T]) -> Sequence[T]:
+    """This process's run of the items, which may be empty."""
+    if not (state := _state()):
+        return items
+    rank, world = state.process_index, state.num_processes
+    return items[len(items) * rank // world : len(items) * (rank + 1) // world]
+
+
+def join[T](items: list[T]) -> list[T]:
+    """Every process's items, in order: the inverse of `share`."""
+    return list(gather_object(items)) if _state() else items
+
+
+def total(tensor: Tensor) -> Tensor:
+    return torch.as_tensor(reduce(tensor, "sum")) if _state() else tensor
+
+
+def from_main[T](value: T) -> T:
+    shared: list[T] = broadcast_object_list([value]) if _state() else [value]
+    return shared[0]

@@ -1,0 +1,151 @@
+"""A frozen linear layer in each precision, and which precision suits this hardware."""
+
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from concept_select.lm import onednn
+from concept_select.lm.architectures import Map
+
+type Precision = Literal["float32", "bfloat16", "int8"]
+
+_ACTIVATIONS: dict[str | None, Map] = {
+    None: lambda x: x,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "silu": functional.silu,
+}
+
+
+def supported(device: torch.device) -> list[Precision]:
+    """The precisions that this device multiplies natively, slowest first."""
+    found: list[Precision] = ["float32"]
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        found.append("bfloat16")
+    if onednn.serves(device):
+        has = torch.cpu.get_capabilities()
+        if has.get("avx512_bf16") or has.get("amx_bf16"):
+            found.append("bfloat16")
+        if has.get("avx512_vnni") or has.get("avx_vnni"):  # without VNNI, int8 sums saturate
+            found.append("int8")
+    return found
+
+
+def fastest(native: list[Precision], width: int) -> Precision:
+    """For screening. In a narrow model, quantising the activations costs what int8 saves over bfloat16."""
+    return "bfloat16" if "bfloat16" in native and width < 1024 else native[-1]
+
+
+def _rough(activation: str | None) -> str | None:
+    """GELU's two forms differ by less than low precision's rounding, and torch's exact one is faster."""
+    return "gelu" if activation == "gelu_tanh" else activation
+
+
+class Inputs(NamedTuple):
+    """A layer's inputs on ordinary text, per channel."""
+
+    mean: Tensor
+    spread: Tensor
+
+
+class Linear:
+    """activation(x Wᵀ + b) + residual, in float32 or bfloat16. Gradients reach x alone."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, activation: str | None, dtype: torch.dtype, *, packed: bool = True
+    ) -> None:
+        self.source, self.dtype = weight, dtype
+        self.bias = None if bias is None else bias.to(dtype)
+        self.activation = activation if dtype == torch.float32 else _rough(activation)
+        self.fused, self.packed = onednn.serves(weight.device), packed
+
+    @cached_property
+    def weight(self) -> Tensor:
+        weight = self.source.to(
+            self.dtype, memory_format=torch.preserve_format if self.dtype == torch.float32 else torch.contiguous_format
+        )
+        return onednn.prepack(weight) if self.fused and self.packed else weight
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        # A third float32 copy would not fit a laptop, and is little faster.
+        return self.source.T if self.dtype == torch.float32 else onednn.prepack(self.source.T.to(self.dtype))
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        gradient = gradient.to(self.dtype)
+        if self.fused and (self.packed or self.dtype == torch.float32):
+            return onednn.linear(gradient, self.transposed, None)
+        return gradient @ self.weight
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = x.to(self.dtype)
+        if not self.fused:
+            y = _ACTIVATIONS[self.activation](functional.linear(x, self.weight, self.bias))
+        elif x.requires_grad:
+            y = _ACTIVATIONS[self.activation](_Frozen.apply(x, self))
+        elif residual is not None and residual.dtype == self.dtype:
+            return onednn.linear_add(x, self.weight, self.bias, residual)
+        else:
+            y = onednn.linear(x, self.weight, self.bias, self.activation)
+        return y if residual is None else residual + y.float()
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: Linear) -> Tensor:
+        ctx.layer = layer
+        return onednn.linear(x, layer.weight, layer.bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.backward(gradient), None
+
+
+class Int8Linear:
+    """The same layer in int8, without gradients.
+
+    A few input channels are far larger than the rest, and would take all 8 bits. So inputs are centred,
+    each channel's range is shared with its weights (SmoothQuant, Xiao et al. 2023), and every token
+    gets its own scale.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, activation: str | None, inputs: Inputs) -> None:
+        self.activation = _ACTIVATIONS[_rough(activation)]
+        self.bias = weight @ inputs.mean + (0 if bias is None else bias)
+        spread = inputs.spread + 0.5 * inputs.spread.mean() + 1e-12
+        smoothing = (spread / (torch.linalg.vector_norm(weight, dim=0) + 1e-12)).sqrt()
+        self.gain, self.shift = 1 / smoothing, -inputs.mean / smoothing
+        rounded, scales = _quantise(weight * smoothing)
+        self.weight, self.scales = onednn.prepack(rounded), scales.flatten()
+        self.zeros = torch.zeros(len(weight), dtype=torch.int64)
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        rounded, scales = _quantise(torch.addcmul(self.shift, x.float(), self.gain))
+        y = onednn.linear_int8(rounded, self.weight, self.scales, self.zeros)
+        y = self.activation(torch.addcmul(self.bias, y, scales, out=y))
+        return y if residual is None else y.add_(residual)
+
+
+def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Overwrites `rows`, and returns them as int8 with one scale each."""
+    scales = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_min_(1e-12) / 127
+    return rows.mul_(1 / scales).round_().to(torch.int8), scales
+
+
+def build(
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str | None,
+    precision: Precision,
+    inputs: Inputs | None,
+    *,
+    packed: bool,
+) -> Linear | Int8Linear:
+    if precision == "int8":
+        assert inputs is not None
+        return Int8Linear(weight, bias, activation, inputs)
+    return Linear(weight, bias, activation, getattr(torch, precision), packed=packed)

@@ -1,0 +1,1 @@
+"""Ways to choose demonstrations. Each is a function from a `Selection` to rows."""

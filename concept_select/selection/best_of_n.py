@@ -1,0 +1,22 @@
+"""The plain rival: n random sets, all scored on the same held-back rows."""
+
+from concept_select.selection.race import Race
+from concept_select.selection.selection import Selection
+from concept_select.selection.verified import ENOUGH, can_verify
+from concept_select.task import Rows
+
+_SETS_PER_ROW = 0.7  # held-back rows did best between 0.5 and 1, in a range of 0.12 to 4
+
+
+def best_of_n(selection: Selection) -> Rows:
+    if not can_verify(selection):
+        return selection.random_set()
+    race = Race(selection, selection.judge(), selection.format)
+    race.announce()
+    sets, spent = [selection.random_set()], 0
+    while spent < selection.budget and len(sets) < 10_000:
+        sets.append(selection.random_set())
+        spent = race.cost(sets, race.rows[: max(ENOUGH, round(len(sets) / _SETS_PER_ROW))])
+    sets = list(dict.fromkeys(sets[:-1]))
+    with selection.work.stage(f"Trying {len(sets)} random sets", selection.budget):
+        return race.judge(sets, race.affordable(sets, race.rows, selection.budget, least=ENOUGH))[0]

@@ -1,0 +1,73 @@
+"""Versioned files that are whole or absent, and fingerprints of what produced them."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from concept_select.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+
+
+def fingerprint(*parts: object) -> str:
+    """A hash of values whose repr is their content: numbers, strings, tuples, frozen dataclasses."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def encode(kind: str, content: dict[str, Any]) -> str:
+    body = json.loads(json.dumps(content))  # as it will be read back, with lists for tuples
+    return json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "checksum": fingerprint(body), **body})
+
+
+def decode(kind: str, text: str | bytes, path: Path) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(text)
+    if (version := content.pop("format_version")) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this version reads up to {FORMAT_VERSION}. Upgrade concept-select."
+        )
+    if (found := content.pop("kind")) != kind:
+        raise InputError(f"{path} holds {found}, not {kind}.")
+    if content.pop("checksum") != fingerprint(content):
+        raise ValueError("its checksum does not match")
+    return content
+
+
+def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
+    write_bytes(path, encode(kind, content).encode())
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    with naming_damage(path):
+        return decode(kind, path.read_bytes(), path)
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path, or run the command that makes it.") from None
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}). Restore it, or delete it and run the command that made it."
+        ) from error

@@ -1,0 +1,1 @@
+"""The project's evidence. Each recipe is one command, and writes to `results/`."""
