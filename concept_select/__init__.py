@@ -5,6 +5,7 @@ lazy from concept_select.data.loading import load_task
 lazy from concept_select.errors import InputError
 lazy from concept_select.evaluator import evaluate
 lazy from concept_select.explainer import explain
+lazy from concept_select.integrations.exports import export
 lazy from concept_select.learner import learn
 lazy from concept_select.lm.loading import load_model
 lazy from concept_select.picks import Picks
@@ -19,6 +20,7 @@ __all__ = [
     "Work",
     "evaluate",
     "explain",
+    "export",
     "learn",
     "load_model",
     "load_task",

@@ -13,12 +13,14 @@ from concept_select.prompts import Format
 lazy import numpy as np
 lazy import safetensors.numpy
 
+type Array = np.ndarray  # a dataclass reads its annotations, and an alias keeps that from importing numpy
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concept:
     """One θ for each task learned together. They stay together, since the calibrated score needs them all."""
 
-    embeddings: np.ndarray  # [tasks, tokens, width], float32
+    embeddings: Array  # [tasks, tokens, width], float32
     formats: dict[str, Format]  # by task name, in the order of `embeddings`
     model: str
     model_fingerprint: str

@@ -26,6 +26,8 @@ lazy from concept_select.reading import Job
 METHODS = ("picked", "prefix", "zero-shot", *registry.PER_TEXT, *registry.FIXED)
 TEST_SIZE = 300
 
+type Jobs = list[Job]  # as an alias, so that a dataclass does not import it
+
 
 @dataclass(frozen=True)
 class _Trial:
@@ -33,7 +35,7 @@ class _Trial:
 
     method: str
     seed: int
-    jobs: list[Job]
+    jobs: Jobs
     cost: dict[str, int] = field(default_factory=dict)
 
 
@@ -263,7 +265,12 @@ def _read(
         results.append(
             key
             | _levels(task, made)
-            | {"format": form.name, "direction": form.direction, "rule": rule}
+            | {
+                "format": form.name,
+                "direction": form.direction,
+                "rule": rule,
+                "parameters": getattr(lm, "parameters", None),
+            }
             | counts
             | {f"{what}_used": n for what, n in trial.cost.items()}
         )

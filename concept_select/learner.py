@@ -91,6 +91,7 @@ def learn(
         "held_back": held_back,
         "formats": trials,
     }
+    about["start_token"] = bool(lm.encoder.start)
     about["labels"] = {
         each.name: min(len(each.fit), len(history.losses) * size // len(tasks)) + len(each.held_back) for each in tasks
     }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from concept_select import storage
 from concept_select.concepts import Concept
+from concept_select.errors import InputError
 from concept_select.prompts import Format, Prompt
 from concept_select.task import Row, Rows
 
@@ -50,6 +51,11 @@ class Picks:
     def messages(self, text: str, options: Sequence[str] = ()) -> list[dict[str, str]]:
         """The same as chat turns."""
         return self._before(text, options).messages()
+
+    def require_usable(self, tool: str) -> None:
+        self.format.require_direct(tool)
+        if not self.demonstrations:
+            raise InputError(f"These picks are empty, so {tool} would get no demonstration. Pick with k of 1 or more.")
 
     def _before(self, text: str, options: Sequence[str]) -> Prompt:
         self.format.require_direct("A prompt to paste")

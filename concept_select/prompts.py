@@ -1,7 +1,7 @@
 """How rows become prompts. Users' text is put in once and never read as a template."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
@@ -84,6 +84,12 @@ class Format:
         return Prompt(
             "", shots, self.instruction, self.separator, turns=self.direction == "direct" and self.name != "paper"
         )
+
+    def stop(self, answers: Iterable[str]) -> str:
+        """What ends a generated answer: a line break, unless answers have those, and then the next example."""
+        if any("\n" in answer for answer in answers):
+            return (self.separator + self.context.partition("{")[0]).rstrip(" ") or "\n\n"
+        return "\n"
 
     def require_direct(self, use: str) -> None:
         if self.direction == "channel":

@@ -17,7 +17,7 @@ from concept_select.task import Row, Rows, Task, stratified, text_key
 from concept_select.work import Work
 
 _PROBES = 16
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d[\d,]*(?:\.\d+)?|\.\d+)")
+NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d[\d,]*(?:\.\d+)?|\.\d+)")
 
 
 class Job(NamedTuple):
@@ -123,12 +123,8 @@ def read(lm: Reader, task: Task, form: Format, jobs: Sequence[Job], *, fast: boo
     answers = sorted({answer for row in task.pool for answer in task.choices(row)}, key=len)
     limit = min(fitter.limit, lm.count(answers[-1]) + 16)
     fitted = [fitter.fit(job, [""], reserve=limit) for job in jobs]
-    stop = (
-        "\n" if not any("\n" in answer for answer in answers) else form.separator + form.context.split("{")[0].rstrip()
-    )
-    replies = lm.generate(
-        [each.requests[0].prompt for each in fitted], limit=limit, stop=stop if stop.strip(" ") else "", work=work
-    )
+    prompts = [each.requests[0].prompt for each in fitted]
+    replies = lm.generate(prompts, limit=limit, stop=form.stop(answers), work=work)
     if task.kind == "text":
         return Reading([reply or None for reply in replies], None, fitted)
     return Reading(
@@ -164,9 +160,9 @@ def row_cost(fitter: Fitter, row: Row, choices: Sequence[str]) -> int:
     """About how many tokens it takes to score these choices after a prompt."""
     lm, form = fitter.lm, fitter.form
     parts = [form.parts(fitter.clip(row.text), fitter.clip(choice), row.options) for choice in choices]
-    return sum(lm.count(form.separator + context) for context in dict(parts)) + sum(
-        lm.count(target) - 1 for _, target in parts
-    )
+    # Rows share the template's first words, and in the channel direction their whole context.
+    own = parts[0][0].removeprefix(form.context.partition("{")[0].rstrip(" ")) if form.direction == "direct" else ""
+    return max(1, lm.count(own) + sum(lm.count(target) - 1 for _, target in parts))
 
 
 def affordable(
@@ -200,12 +196,18 @@ def match(reply: str, choices: Sequence[str]) -> str | None:
     return None
 
 
+def final_number(answer: str) -> str | None:
+    """For an answer that is a number, or ends in `#### number`."""
+    final = answer.rpartition("####")[2].strip()
+    return final if NUMBER.fullmatch(final) else None
+
+
 def is_right(task: Task, row: Row, prediction: str | None) -> bool:
-    """Free text is right by exact match, or by its final number where the answer is or ends in `#### number`."""
+    """Free text is right by exact match, or by its last number where the answer has a final one."""
     if prediction is None or task.kind != "text":
         return prediction == row.label
-    if _NUMBER.fullmatch(final := row.label.rpartition("####")[2].strip()):
+    if final := final_number(row.label):
         marked = prediction.partition("####")[2].partition("\n")[0]
-        numbers = _NUMBER.findall(marked or prediction)
+        numbers = NUMBER.findall(marked or prediction)
         return bool(numbers) and Decimal(numbers[-1].replace(",", "")) == Decimal(final.replace(",", ""))
     return text_key(prediction).rstrip(".") == text_key(row.label).rstrip(".")

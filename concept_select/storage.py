@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 def fingerprint(*parts: object) -> str:
     """A hash of values whose repr is their content: numbers, strings, tuples, frozen dataclasses."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -33,21 +33,27 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def encode(kind: str, content: dict[str, Any]) -> str:
-    body = json.loads(json.dumps(content))  # as it will be read back, with lists for tuples
-    return json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "checksum": fingerprint(body), **body})
+    return json.dumps(
+        {"kind": kind, "format_version": FORMAT_VERSION, "checksum": _checksum(content), "content": content}
+    )
 
 
 def decode(kind: str, text: str | bytes, path: Path) -> dict[str, Any]:
-    content: dict[str, Any] = json.loads(text)
-    if (version := content.pop("format_version")) > FORMAT_VERSION:
+    stored = json.loads(text)
+    if (version := stored["format_version"]) > FORMAT_VERSION:
         raise InputError(
             f"{path} has format {version}, and this version reads up to {FORMAT_VERSION}. Upgrade concept-select."
         )
-    if (found := content.pop("kind")) != kind:
+    if (found := stored["kind"]) != kind:
         raise InputError(f"{path} holds {found}, not {kind}.")
-    if content.pop("checksum") != fingerprint(content):
+    if stored["checksum"] != _checksum(stored["content"]):
         raise ValueError("its checksum does not match")
-    return content
+    return stored["content"]
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Of ASCII JSON, which unlike a repr stays the same from one Python to the next."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:

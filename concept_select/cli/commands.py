@@ -141,7 +141,7 @@ def export_picks(
     result = folder.concept() if to == "peft" else folder.require_picks(rows.name)
     if out is None and to in ("lm-eval", "peft"):
         out = folder.folder / to
-    printing.exported(export(result, to, out, task=rows, into=into), out)
+    printing.exported(export(result, to, out, task=rows, into=into, model=folder.model), out)
 
 
 @app.command()
@@ -175,7 +175,7 @@ def report(
     """Write the evidence as one HTML file that needs no network."""
     folder = Run.open(run)
     printing.say(
-        f"Report: {write_report(folder, task, out, model=loading.named(folder.model.name, folder.model), plots=plots, progress=True)}"
+        f"Report: {write_report(folder, task, out, model=loading.named(folder.model.name, folder.model), plots_as=plots, progress=True)}"
     )
     _next("export --to text", run, task)
 

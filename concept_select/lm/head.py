@@ -6,6 +6,7 @@ from torch import Tensor
 from concept_select.lm import kernels
 from concept_select.lm.architectures import Affine
 from concept_select.lm.packing import round_up
+from concept_select.lm.protocol import Precision
 
 _COLUMNS = 2048  # a block of logits stays in the cache while it is reduced
 
@@ -17,9 +18,7 @@ class Head:
     the mean row from E changes no probability. Taking the mean state from h moves into the bias.
     """
 
-    def __init__(
-        self, layer: Affine, precision: kernels.Precision, inputs: kernels.Inputs | None, *, packed: bool
-    ) -> None:
+    def __init__(self, layer: Affine, precision: Precision, inputs: kernels.Inputs | None, *, packed: bool) -> None:
         self.weight, bias = layer.weight(), layer.bias()
         self.bias = self.weight.new_zeros(len(self.weight)) if bias is None else bias
         self.mean_state = self.mean_row = self.weight.new_zeros(self.weight.shape[1])

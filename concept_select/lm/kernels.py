@@ -1,7 +1,7 @@
 """A frozen linear layer in each precision, and which precision suits this hardware."""
 
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from concept_select.lm import onednn
 from concept_select.lm.architectures import Map
-
-type Precision = Literal["float32", "bfloat16", "int8"]
+from concept_select.lm.protocol import Precision
 
 _ACTIVATIONS: dict[str | None, Map] = {
     None: lambda x: x,

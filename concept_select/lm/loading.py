@@ -11,14 +11,13 @@ from typing import Any
 
 from concept_select.errors import InputError, first_line
 from concept_select.lm.endpoint import SERVED, Endpoint
-from concept_select.lm.protocol import Reader
+from concept_select.lm.protocol import Precision, Reader
 
 lazy import huggingface_hub
 lazy import torch
 lazy import transformers
 
 lazy from concept_select.lm import distributed
-lazy from concept_select.lm.kernels import Precision
 lazy from concept_select.lm.local import LocalModel
 
 DEFAULT_MODEL = "gpt2-large"

@@ -15,7 +15,7 @@ from concept_select.lm import architectures, distributed, generation, kernels
 from concept_select.lm.packed import PackedEngine
 from concept_select.lm.packing import Ids, Scored, walk
 from concept_select.lm.padded import PaddedEngine
-from concept_select.lm.protocol import Request, Score, as_requests
+from concept_select.lm.protocol import Precision, Request, Score, as_requests
 from concept_select.lm.tokens import Encoder
 from concept_select.prompts import Prompt
 from concept_select.storage import fingerprint
@@ -41,7 +41,7 @@ class LocalModel:
     can_score = True
 
     def __init__(
-        self, model: Any, tokenizer: Any, name: str, *, chat: bool = True, fast: kernels.Precision | None = None
+        self, model: Any, tokenizer: Any, name: str, *, chat: bool = True, fast: Precision | None = None
     ) -> None:
         self.model, self.name = model, name
         self.encoder = Encoder(tokenizer, chat=chat)
@@ -53,11 +53,11 @@ class LocalModel:
         )
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.parts = architectures.describe(model)
-        native: list[kernels.Precision] = kernels.supported(self.embeddings.device) if self.parts else ["float32"]
+        native: list[Precision] = kernels.supported(self.embeddings.device) if self.parts else ["float32"]
         if fast is not None and fast not in native:
             raise InputError(f"{name} cannot run in {fast} on this hardware. Use one of: {', '.join(native)}.")
-        self.screening: kernels.Precision = fast or kernels.fastest(native, self.embeddings.shape[1])
-        self.learning: kernels.Precision = "bfloat16" if "bfloat16" in native and fast != "float32" else "float32"
+        self.screening: Precision = fast or kernels.fastest(native, self.embeddings.shape[1])
+        self.learning: Precision = "bfloat16" if "bfloat16" in native and fast != "float32" else "float32"
         self.prefix: Tensor | None = None
         self._prefix_ids: Ids = ()
         self._packed = True
@@ -123,7 +123,7 @@ class LocalModel:
         soft: Tensor | None,
         *,
         join: bool = False,
-        precision: kernels.Precision = "float32",
+        precision: Precision = "float32",
         work: Work,
     ) -> list[float]:
         """Summed target log-probabilities, slice by slice: each is shared among the processes, and kept.
@@ -204,7 +204,7 @@ class LocalModel:
             )
         ]
 
-    def engine(self, precision: kernels.Precision) -> PackedEngine | PaddedEngine:
+    def engine(self, precision: Precision) -> PackedEngine | PaddedEngine:
         if self.parts is None:
             return PaddedEngine(self.model)
         if (key := (precision, self._packed)) not in self._engines:

@@ -13,6 +13,7 @@ from concept_select.lm.attention import attend, rotate
 from concept_select.lm.head import Head
 from concept_select.lm.packing import Chunk, Ids, Scored, Trie, chunks, pack, round_up
 from concept_select.lm.padded import embed
+from concept_select.lm.protocol import Precision
 
 CHUNK = {"cpu": 512, "gpu": 4096}  # tokens multiplied together
 BLOCK = 64  # queries that share one list of keys
@@ -26,9 +27,7 @@ class Layer(Protocol):
 class PackedEngine:
     """A model's weights laid out for one precision. The residual stream and norms are always float32."""
 
-    def __init__(
-        self, model: Any, parts: Architecture, precision: kernels.Precision, sample: Ids, *, packed: bool
-    ) -> None:
+    def __init__(self, model: Any, parts: Architecture, precision: Precision, sample: Ids, *, packed: bool) -> None:
         """`sample` is ordinary text, from which low precision learns each layer's input range.
 
         `packed` weights multiply faster, and take one copy for each direction of the pass.

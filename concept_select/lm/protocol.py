@@ -1,10 +1,12 @@
 """What the method needs from a model. Implement `Reader` to plug in your own."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from concept_select.prompts import Prompt
 from concept_select.work import Work
+
+type Precision = Literal["float32", "bfloat16", "int8"]
 
 
 class Request(NamedTuple):

@@ -13,7 +13,10 @@ def best_of_n(selection: Selection) -> Rows:
         return selection.random_set()
     race = Race(selection, selection.judge(), selection.format)
     race.announce()
-    sets, spent = [selection.random_set()], 0
+    sets, spent = [selection.random_set()], 0.0
+    race.scores(
+        sets, race.affordable(sets, race.rows, selection.budget / 100, least=ENOUGH)
+    )  # shows what rows really cost
     while spent < selection.budget and len(sets) < 10_000:
         sets.append(selection.random_set())
         spent = race.cost(sets, race.rows[: max(ENOUGH, round(len(sets) / _SETS_PER_ROW))])

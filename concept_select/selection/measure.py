@@ -14,6 +14,7 @@ lazy from sklearn.metrics import get_scorer
 lazy from concept_select import metrics, reading
 
 SOFTNESS = 0.4  # of the scores' spread: a near miss says more about a set than a wide one
+_VARIETY = 1 / 3  # of the rows outside the commonest label: fewer such predictions than this lose value
 
 
 def values(
@@ -21,15 +22,20 @@ def values(
 ) -> np.ndarray:
     """One value for each set, from scores [sets, rows, choices].
 
-    By default the mean of accuracy and macro-F1, with predictions softened by the temperature.
+    By default the mean of accuracy and macro-F1, with predictions softened by the temperature. It falls to
+    zero as a set comes to give one answer always, which on skewed rows would otherwise score well.
     Rows with their own options have accuracy alone, and free text has its likelihood.
     """
     if task.kind == "text":
         return scores[..., 0].mean(-1)
     if measure is not None:
         return np.array([_custom(measure, task, truth, each) for each in scores])
-    accuracy, macro_f1 = metrics.measures(truth, metrics.softmax(scores / max(temperature, 1e-6)))
-    return (accuracy + macro_f1) / 2 if task.labels else accuracy
+    shares = metrics.softmax(scores / max(temperature, 1e-6))
+    accuracy, macro_f1 = metrics.measures(truth, shares)
+    if not task.labels:
+        return accuracy
+    said, true = 1 - shares.mean(-2).max(-1), 1 - np.bincount(truth).max() / len(truth)
+    return (accuracy + macro_f1) / 2 * (np.minimum(1, said / (_VARIETY * true)) if true else 1)
 
 
 def as_scores(task: Task, row: Row, said: str | None, sure: float) -> list[float]:

@@ -28,7 +28,8 @@ class Race:
             stratified(self.task.held_back, ("race", selection.seed), by_label=self.task.kind == "labels", cover=False)
         )
         self.width = max(len(self.task.choices(row)) for row in (*self.rows, *selection.pool))
-        self.spent = 0
+        self.spent = self._counted = 0
+        self._scale = 1.0  # tokens really run for each one expected, since texts share their first words
         self._known: dict[tuple[Rows, Row, bool], np.ndarray] = {}
         self._costs: dict[Row, int] = {}
         # Where scoring every label would cost far more, a row is scored on its own label and two rivals.
@@ -54,8 +55,12 @@ class Race:
         others = [label for label in self.task.labels if label != row.label]
         return [row.label, *random.Random(row.text).sample(others, _RIVALS)]
 
-    def cost(self, sets: Sequence[Rows], rows: Sequence[Row]) -> int:
-        """Tokens to try every set on every row. Only the packed engine shares what prompts have in common."""
+    def cost(self, sets: Sequence[Rows], rows: Sequence[Row]) -> float:
+        """Tokens to try every set on every row."""
+        return self._scale * self._estimate(sets, rows)
+
+    def _estimate(self, sets: Sequence[Rows], rows: Sequence[Row]) -> int:
+        """Only the packed engine shares what prompts have in common."""
         for row in rows:
             if row not in self._costs:
                 self._costs[row] = row_cost(self.fitter, row, self.choices(row) if self.lm.can_score else [row.label])
@@ -87,13 +92,15 @@ class Race:
         jobs = [Job(each, row) for each in dict.fromkeys(sets) for row in rows if (each, row, exact) not in self._known]
         if jobs:
             tried = list(dict.fromkeys(job.demonstrations for job in jobs))
-            self.spent += round(
-                self.cost(tried, [])
-                + (self.cost(tried, rows) - self.cost(tried, [])) * len(jobs) / len(tried) / len(rows)
-            )
+            expected = max(1, round(self.cost(tried, rows) * len(jobs) / (len(tried) * len(rows))))
             self.selection.labels_seen.update(rows)
+            before = self.selection.work.tokens
             for job, found in zip(jobs, self._read(jobs, exact), strict=True):
                 self._known[*job, exact] = found
+            used = self.selection.work.tokens - before or expected  # a model of the user's may not count
+            self.spent += used
+            self._scale *= (used / expected) ** (expected / (expected + self._counted))
+            self._counted += expected
         return np.array([[self._known[each, row, exact] for row in rows] for each in sets])
 
     def truth(self, rows: Sequence[Row]) -> np.ndarray:

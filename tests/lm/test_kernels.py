@@ -1,0 +1,50 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from concept_select.lm import kernels
+
+PUBLIC = {
+    None: lambda x: x,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "silu": functional.silu,
+}
+TOLERANCE = {"float32": 1e-5, "bfloat16": 0.04, "int8": 0.08}
+
+
+@pytest.fixture
+def layer():
+    torch.manual_seed(0)
+    return torch.randn(37, 64), torch.randn(64, 48).T / 8, torch.randn(48)
+
+
+@pytest.mark.parametrize("precision", kernels.supported(torch.device("cpu")))
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize("activation", PUBLIC)
+def test_private_kernels_equal_the_public_operators(layer, precision, packed, activation):
+    x, weight, bias = layer
+    built = kernels.build(weight, bias, activation, precision, kernels.Inputs(x.mean(0), x.std(0)), packed=packed)
+    expected = PUBLIC[activation](functional.linear(x, weight, bias))
+    torch.testing.assert_close(built(x).float(), expected, atol=TOLERANCE[precision], rtol=0)
+    if activation is None:
+        torch.testing.assert_close(built(x, expected), 2 * expected, atol=TOLERANCE[precision], rtol=0)
+    if precision != "int8" and activation != "relu":
+        x.requires_grad_()
+        ours, theirs = (
+            torch.autograd.grad(y.float().sum(), x)[0]
+            for y in (built(x), PUBLIC[activation](functional.linear(x, weight, bias)))
+        )
+        torch.testing.assert_close(ours, theirs, atol=TOLERANCE[precision], rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("has", "expected"),
+    [({}, ["float32"]), ({"avx2": True}, ["float32"]), ({"avx2": True, "avx512_vnni": True}, ["float32", "int8"])],
+)
+def test_precisions_follow_the_cpu(monkeypatch, layer, has, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
+    assert kernels.supported(torch.device("cpu")) == expected
+    x, weight, bias = layer
+    torch.testing.assert_close(kernels.Linear(weight, bias, None, torch.float32)(x), functional.linear(x, weight, bias))
