@@ -139,7 +139,7 @@ def templates(
 
 
 def _parse(name: str, template: str) -> Format:
-    last = re.search(r" *\{(text|label)\}\Z", template)
+    last = re.search(r"\s*\{(text|label)\}\Z", template)
     if not last or template.count("{text}") != 1 or template.count("{label}") != 1:
         raise InputError(
             f"A template needs {{text}} and {{label}} once each, and must end with one of them: got {template!r}."

@@ -12,7 +12,7 @@ class ConceptSelect(Teleprompter):
     """Sets the demos of every predictor that maps `input_field` to `output_field`.
 
     Give it picks, or give `compile` a trainset to pick from; the other keywords then go to `select`.
-    The fields can be left out where the program's predictors have only one pair.
+    The fields can be left out where the program's predictors have only one input and one last output.
     """
 
     def __init__(
@@ -31,9 +31,8 @@ class ConceptSelect(Teleprompter):
             (predictor, source, target)
             for predictor in program.predictors()
             for source in predictor.signature.input_fields
-            for target in predictor.signature.output_fields
-            if self.input_field in (None, source)
-            and (self.output_field == target if self.output_field else target != "reasoning")
+            for target in [self.output_field or list(predictor.signature.output_fields)[-1]]
+            if self.input_field in (None, source) and target in predictor.signature.output_fields
         ]
         if len(fields := {(source, target) for _, source, target in pairs}) != 1:
             signatures = "; ".join(predictor.signature.signature for predictor in program.predictors())

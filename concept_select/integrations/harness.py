@@ -47,7 +47,7 @@ def files(picks: Picks, task: Task | None, into: str | None, folder: Path) -> tu
         "dataset_kwargs": {"rows": f"{name}.jsonl"},
         "test_split": "test",
         "description": "instruction",
-        "target_delimiter": form.target[: len(form.target) - len(form.target.lstrip(" "))],
+        "target_delimiter": form.target[: len(form.target) - len(form.target.lstrip())],
         "fewshot_delimiter": form.separator,
         "fewshot_config": {"sampler": "first_n", "samples": [_doc(picks, task, row) for row in picks.rows]},
         "metadata": {"version": 1},
@@ -67,8 +67,8 @@ def _doc(picks: Picks, task: Task, row: Row) -> dict[str, Any]:
     return {
         "row": row.id,
         "instruction": form.instruction and form.instruction + form.separator,
-        "shared": contexts[0] if form.direction == "direct" else targets[0].lstrip(" "),
-        "choices": [target.lstrip(" ") for target in targets] if form.direction == "direct" else list(contexts),
+        "shared": contexts[0] if form.direction == "direct" else targets[0].lstrip(),
+        "choices": [target.lstrip() for target in targets] if form.direction == "direct" else list(contexts),
         "answer": choices.index(row.label) if row.label in choices else len(choices),
     } | ({"whole": row.label, "final": final_number(row.label) or row.label} if task.kind == "text" else {})
 

@@ -122,7 +122,7 @@ class Endpoint:
         """Answers in order. Those that are not kept yet are asked for, a few requests at a time."""
         keys = [fingerprint(str(self._client.base_url), self.model, kind, question) for question in questions]
         asked = dict(zip(keys, questions, strict=True))
-        tokens = {key: self.count(str(question)) for key, question in asked.items()}
+        tokens = {key: self.count(_spoken(question)) for key, question in asked.items()}
         work.expect(sum(tokens.values()))
         for key in asked:
             if key not in self._answers and (kept := work.recall(key)):
@@ -196,10 +196,17 @@ class Endpoint:
             yield
         except openai.OpenAIError as error:
             key = os.environ.get("OPENAI_API_KEY")
-            cause = first_line(ValueError(str(error).replace(key, "<key>") if key else error))
+            said = str(error)
+            if isinstance(error, openai.APIStatusError):
+                said = f"{error.status_code}: {' '.join(error.response.text.split())}"
+            cause = first_line(ValueError(said.replace(key, "<key>") if key else said))
             raise InputError(
                 f"{self.name} failed ({cause}). Check OPENAI_BASE_URL, OPENAI_API_KEY and the name; the same command continues from here."
             ) from None
+
+
+def _spoken(question: str | list[dict[str, str]]) -> str:
+    return question if isinstance(question, str) else "\n".join(message["content"] for message in question)
 
 
 def _suffix(tokens: list[str], target: str) -> int:

@@ -14,12 +14,11 @@ def best_of_n(selection: Selection) -> Rows:
     race = Race(selection, selection.judge(), selection.format)
     race.announce()
     sets, spent = [selection.random_set()], 0.0
-    race.scores(
-        sets, race.affordable(sets, race.rows, selection.budget / 100, least=ENOUGH)
-    )  # shows what rows really cost
     while spent < selection.budget and len(sets) < 10_000:
         sets.append(selection.random_set())
         spent = race.cost(sets, race.rows[: max(ENOUGH, round(len(sets) / _SETS_PER_ROW))])
     sets = list(dict.fromkeys(sets[:-1]))
     with selection.work.stage(f"Trying {len(sets)} random sets", selection.budget):
-        return race.judge(sets, race.affordable(sets, race.rows, selection.budget, least=ENOUGH))[0]
+        rows = race.affordable(sets, race.rows, selection.budget * 0.6, least=ENOUGH)
+        race.scores(sets, rows)  # this shows what rows really cost, and so how many more the budget buys
+        return race.judge(sets, rows + race.affordable(sets, race.rows[len(rows) :], selection.budget - race.spent))[0]

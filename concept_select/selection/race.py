@@ -32,12 +32,15 @@ class Race:
         self._scale = 1.0  # tokens really run for each one expected, since texts share their first words
         self._known: dict[tuple[Rows, Row, bool], np.ndarray] = {}
         self._costs: dict[Row, int] = {}
-        # Where scoring every label would cost far more, a row is scored on its own label and two rivals.
+        self.partial = lm.can_score and len(self.task.labels) > 1 + _RIVALS and self._rivals_save()
+
+    def _rivals_save(self) -> bool:
+        """Where scoring every label would cost far more, a row is scored on its own label and two rivals."""
         whole, few = (
             sum(row_cost(self.fitter, row, self.task.labels[:count]) for row in self.rows[:8])
             for count in (None, 1 + _RIVALS)
         )
-        self.partial = lm.can_score and whole > 1.9 * few and len(self.task.labels) > 1 + _RIVALS
+        return whole > 1.9 * few
 
     def announce(self) -> None:
         """Say what the budget will ask of a server, before it is asked."""
