@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+lazy import numpy as np
+lazy import safetensors.numpy
+
 from concept_select import storage
 from concept_select.errors import InputError
 from concept_select.prompts import Format
-
-lazy import numpy as np
-lazy import safetensors.numpy
 
 type Array = np.ndarray  # a dataclass reads its annotations, and an alias keeps that from importing numpy
 
@@ -36,7 +36,8 @@ class Concept:
     def index(self, task: str) -> int:
         if task not in self.formats:
             raise InputError(
-                f"This concept was learned for {', '.join(self.formats)}, not {task}. Learn one for {task}, or load it with that name."
+                f"This concept was learned for {', '.join(self.formats)}, not {task}. "
+                f"Learn one for {task}, or load it with that name."
             )
         return list(self.formats).index(task)
 
@@ -51,7 +52,8 @@ class Concept:
     def require_model(self, name: str, fingerprint: str) -> None:
         if fingerprint != self.model_fingerprint:
             raise InputError(
-                f"This concept was learned on {self.model}, and {name} has other weights. Use that model, or learn again on this one."
+                f"This concept was learned on {self.model}, and {name} has other weights. "
+                "Use that model, or learn again on this one."
             )
 
     def save(self, path: str | Path) -> None:

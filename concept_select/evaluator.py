@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 from concept_select.concepts import Concept
@@ -19,7 +18,6 @@ from concept_select.selection import methods as registry
 from concept_select.selection.selection import BUDGET, POOL, Selection, Selector, as_rows
 from concept_select.task import K, Rows, Task, text_key
 from concept_select.work import Work
-
 lazy from concept_select import metrics, reading
 lazy from concept_select.reading import Job
 
@@ -66,15 +64,17 @@ def evaluate(
         picks, concept = None, picks
     if picks is not None and picks.task != task.name:
         raise InputError(
-            f"These picks are for {picks.task}, not {task.name}. Pick for this task, or load it with name={picks.task!r}."
+            f"These picks are for {picks.task}, not {task.name}. "
+            f"Pick for this task, or load it with name={picks.task!r}."
         )
     concept, work = concept or (picks.concept if picks is not None else None), work or Work()
     own = picks.format if picks is not None else concept.format(task.name) if concept else task.formats[0]
     form = task.format_named(format, own) if format else own
     notes = [
-        f"Every method is read in the {form.name} format ({form.direction}), not the run's {own.name} ({own.direction})."
+        f"Every method is read in the {form.name} format ({form.direction}), not the run's {own.name} "
+        f"({own.direction})."
     ] * (form != own)
-    readers = list(models) if isinstance(models, list | tuple) else [] if models is None else [models]
+    readers: list[Any] = list(models) if isinstance(models, list | tuple) else [] if models is None else [models]
     picker = model or _picker(concept.model if concept else picks.model if picks is not None else None, readers)
     readers = readers or [picker]
     chosen = _methods(methods, has_picks=picks is not None, has_concept=concept is not None)
@@ -201,7 +201,8 @@ def _unseen(task: Task, shown: Sequence[Any], notes: list[str]) -> Rows:
     test = tuple(row for row in task.test if text_key(row.text) not in keys)
     if len(test) < len(task.test):
         notes.append(
-            f"{len(task.test) - len(test)} test rows are among the given demonstrations, and were left out for every method."
+            f"{len(task.test) - len(test)} test rows are among the given demonstrations, and were left out for every "
+            "method."
         )
     if not test:
         raise InputError(
@@ -308,8 +309,8 @@ def _levels(task: Task, made: list[dict[str, Any]]) -> dict[str, Any]:
 def _summarise(task: Task, predictions: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Predictions pooled over seeds, and paired with Uniform's on the same rows."""
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for key, made in groupby(predictions, lambda each: (each["model"], each["method"])):
-        groups.setdefault(key, []).extend(made)
+    for each in predictions:
+        groups.setdefault((each["model"], each["method"]), []).append(each)
     summary = []
     for (model, method), made in groups.items():
         truth, ours = _outcomes(task, made)

@@ -13,7 +13,6 @@ from concept_select.reading import Fitter, Job, affordable, likelihoods, read
 from concept_select.results import Explanation, Token
 from concept_select.task import Row, Task
 from concept_select.work import Work
-
 lazy from concept_select.lm.local import LocalModel
 
 _DISPUTE_TOKENS = 6_000

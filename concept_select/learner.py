@@ -11,6 +11,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import count, cycle, islice
 from typing import Any, Literal
 
+lazy import safetensors.torch
+lazy import torch
+lazy from torch.optim.adamw import adamw
+
 from concept_select.concepts import Concept
 from concept_select.errors import InputError, require_positive
 from concept_select.lm.loading import DEFAULT_MODEL, Model, load_local
@@ -18,11 +22,6 @@ from concept_select.prompts import Format
 from concept_select.storage import fingerprint
 from concept_select.task import Row, Task, stratified
 from concept_select.work import Work
-
-lazy import safetensors.torch
-lazy import torch
-lazy from torch.optim.adamw import adamw
-
 lazy from concept_select import formatting
 lazy from concept_select.lm import distributed
 lazy from concept_select.lm.local import LocalModel
@@ -72,7 +71,8 @@ def learn(
     for each in tasks:
         if not each.fit:
             raise InputError(
-                f"{each.name} has no training row left once test rows and conflicting duplicates are set aside. Add rows."
+                f"{each.name} has no training row left once test rows and conflicting duplicates are set aside. "
+                "Add rows."
             )
     lm = load_local(model)
     if options.tokens > lm.window // 4:

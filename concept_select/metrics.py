@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-
 lazy from scipy.special import stdtrit
 
 NAMES = ("accuracy", "macro_f1")

@@ -82,8 +82,9 @@ class Picks:
     def load(cls, path: str | Path) -> Self:
         content = storage.read_json(Path(path), "picks")
         shown = tuple(Demonstration(**each | {"options": tuple(each["options"])}) for each in content["demonstrations"])
-        tuples = {key: tuple(content[key]) for key in ("labels", "notes")}
-        return cls(**content | tuples | {"demonstrations": shown, "format": Format(**content["format"])})
+        content |= {"labels": tuple(content["labels"]), "notes": tuple(content["notes"])}
+        content |= {"demonstrations": shown, "format": Format(**content["format"])}
+        return cls(**content)
 
     def _repr_markdown_(self) -> str:
         lines = [f"{each.row}\t{each.label}\t{' '.join(each.text.split())}" for each in self]

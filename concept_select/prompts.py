@@ -115,12 +115,14 @@ def templates(
         own = replace(_parse("custom", name.replace("\\n", "\n")), instruction=instruction)
         if direction not in (None, "auto", own.direction):
             raise InputError(
-                f"The template is {own.direction}, by the field that ends it, but the direction is {direction}. Drop one."
+                f"The template is {own.direction}, by the field that ends it, but the direction is {direction}. "
+                "Drop one."
             )
         return (own,)
     if name != "auto" and name not in TEMPLATES:
         raise InputError(
-            f"Unknown format {name!r}. Use auto, paper, {', '.join(TEMPLATES)}, or a template with {{text}} and {{label}}."
+            f"Unknown format {name!r}. "
+            f"Use auto, paper, {', '.join(TEMPLATES)}, or a template with {{text}} and {{label}}."
         )
     formats = []
     for channel in {"channel": [True], "auto": [False, True]}.get(direction or "", [False]):

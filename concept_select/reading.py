@@ -96,7 +96,8 @@ class Fitter:
                     dropped,
                 )
         raise InputError(
-            f"The instruction and one row exceed the {self.lm.window} tokens that {self.lm.name} reads. Shorten the instruction or the options."
+            f"The instruction and one row exceed the {self.lm.window} tokens that {self.lm.name} reads. "
+            "Shorten the instruction or the options."
         )
 
 
@@ -177,7 +178,7 @@ def affordable(
     least: int = 8,
 ) -> Rows:
     """As many rows as about this many tokens will score, with the labels' shares."""
-    fitter, taken = Fitter(lm, form), []
+    fitter, taken = Fitter(lm, form), list[Row]()
     for row in stratified(rows, seed, by_label=task.kind == "labels", cover=False):
         if tokens <= 0 and len(taken) >= least:
             break

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+lazy import pandas
+
 from concept_select import storage
 from concept_select.picks import describe_gain, judgement
 from concept_select.prompts import Format
 from concept_select.task import Row
 from concept_select.terminal import inert
-
-lazy import pandas
 
 
 class Ranked(NamedTuple):
@@ -127,7 +127,7 @@ class Evaluation:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         content = storage.read_json(Path(path), "evaluation")
-        return cls(**content | {"format": Format(**content["format"])})
+        return cls(format=Format(**content.pop("format")), **content)
 
     def _repr_html_(self) -> str:
         header, *rows = self.table()

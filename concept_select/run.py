@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+lazy from filelock import FileLock
+
 from concept_select import storage
 from concept_select.concepts import Concept
 from concept_select.errors import InputError
@@ -15,8 +17,6 @@ from concept_select.picks import Picks
 from concept_select.results import Evaluation
 from concept_select.task import Task
 from concept_select.work import Work, is_main_process
-
-lazy from filelock import FileLock
 
 HOME = Path("runs")
 _LATEST = HOME / "latest"
@@ -47,7 +47,8 @@ class Run:
             about = cls(folder).about
             if about["request"] != request or weights not in (None, about["weights"]):
                 raise InputError(
-                    f"{folder} holds a run with other rows, settings or weights ({about['command']}). Name another folder with --run."
+                    f"{folder} holds a run with other rows, settings or weights ({about['command']}). "
+                    "Name another folder with --run."
                 )
         elif not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise InputError(f"{folder} already holds other files. Name a new or empty folder with --run.")

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 from itertools import permutations
 from math import factorial
 
+lazy import numpy as np
+lazy import torch
+
 from concept_select.concepts import Concept
 from concept_select.errors import InputError, require_positive
 from concept_select.lm.loading import Model, load_local
 from concept_select.results import Ranked, Ranking
 from concept_select.task import Row, Rows, Task, stratified
 from concept_select.work import Work
-
-lazy import numpy as np
-lazy import torch
-
 lazy from concept_select.lm.local import LocalModel
 lazy from concept_select.lm.packing import Scored
 lazy from concept_select.metrics import softmax

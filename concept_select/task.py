@@ -79,7 +79,8 @@ class Task:
         available = len(self.pool) if pool is None else min(pool, len(self.pool))
         if not 0 <= k <= min(available, MAX_K):
             raise InputError(
-                f"k must be from 0 to {min(available, MAX_K)}, not {k}: the pool has {available} rows, and the limit is {MAX_K}."
+                f"k must be from 0 to {min(available, MAX_K)}, not {k}: "
+                f"the pool has {available} rows, and the limit is {MAX_K}."
             )
 
     def to_json(self) -> dict[str, Any]:

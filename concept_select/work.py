@@ -12,7 +12,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from concept_select.errors import InputError
-
 lazy from concept_select import terminal
 
 
@@ -79,7 +78,8 @@ class Work:
                 yield database
         except sqlite3.OperationalError as error:
             raise InputError(
-                f"Cannot write {self.journal}: {error}. Free some space or fix its permissions, then run the same command to continue."
+                f"Cannot write {self.journal}: {error}. "
+                "Free some space or fix its permissions, then run the same command to continue."
             ) from error
         except sqlite3.DatabaseError as error:
             raise InputError(

@@ -90,7 +90,9 @@ def multiply_rates() -> dict[str, float]:
         for precision in kernels.supported(cpu):
             if precision == "int8":
                 packed, scales = onednn.prepack(weight.to(torch.int8)), torch.ones(outer)
-                ways[precision] = partial(onednn.linear_int8, x.to(torch.int8), packed, scales, (0 * scales).long())
+                ways[precision] = partial(
+                    onednn.linear_int8, x.to(torch.int8), 128, packed, scales, (0 * scales).long()
+                )
             else:
                 dtype = getattr(torch, precision)
                 ways[precision] = partial(kernels.Linear(weight, None, None, dtype), x.to(dtype))
@@ -149,7 +151,7 @@ def flop(lm: Any, asked: Pairs) -> float:
 
 
 def against_limit(lm: Any, cases: Sequence[Case], limit: float) -> Rows:
-    exact = {}
+    exact: dict[Case, tuple[float, list[float]]] = {}
     for fast in (False, True):
         lm.loglikelihood(pairs(cases[0]._replace(rows=16), sample=1), fast=fast)
         for case in cases:
@@ -195,7 +197,7 @@ def against_peft(lm: Any, steps: int) -> Rows:
 
     theirs = float(np.mean([seconds(partial(step, batch))[0] for batch in batched(chosen, 16, strict=True)][1:]))
     same_rows = replace(task, fit=tuple(chosen[16:]), held_back=())
-    for fast in dict.fromkeys([lm.learning, "float32"]):
+    for fast in dict.fromkeys(list[Any]([lm.learning, "float32"])):
         learner = cs.load_model(lm.model, lm.encoder.tokenizer, fast=fast)
         cs.learn(same_rows, model=learner, steps=steps, seed=1)
         ours = seconds(partial(cs.learn, same_rows, model=learner, steps=steps, batch_size=16))[0] / steps

@@ -39,7 +39,7 @@ def write(path: Path, rows: list[dict[str, Any]], *, append: bool = False) -> No
             {key: round(value, 4) if isinstance(value, float) else value for key, value in row.items()} | provenance()
             for row in rows
         ]
-        everything = [*(read(path) if append else []), *new]
+        everything: list[dict[str, Any]] = [*(read(path) if append else []), *new]
         text = io.StringIO()
         writer = csv.DictWriter(
             text, list(dict.fromkeys(key for row in everything for key in row)), lineterminator="\n"

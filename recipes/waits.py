@@ -24,7 +24,26 @@ start = time.perf_counter()
 {timed}
 print(time.perf_counter() - start)
 """
-_WORDS = "order parcel refund late card login broken please help twice never invoice where my is the was not".split()
+_WORDS = [
+    "order",
+    "parcel",
+    "refund",
+    "late",
+    "card",
+    "login",
+    "broken",
+    "please",
+    "help",
+    "twice",
+    "never",
+    "invoice",
+    "where",
+    "my",
+    "is",
+    "the",
+    "was",
+    "not",
+]
 
 
 def run(*arguments: str, folder: Path) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 import json
 import os
 import sys
+import threading
 from dataclasses import dataclass
+from http.server import ThreadingHTTPServer
 
 import pytest
 import tiny
+from mock_server import KEY, Mock
 
 import concept_select as cs
 from concept_select import cli
@@ -79,3 +82,15 @@ def command(capsys, monkeypatch, tmp_path):
         return Outcome(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as mock:
+        mock.seen, mock.lm, mock.context, mock.fault = [], None, 10**9, lambda _: None
+        mock.answer = lambda text: "good" if any(word in text for word in tiny.WORDS["good"].split()) else "bad"
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{mock.server_port}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield mock
+        mock.shutdown()

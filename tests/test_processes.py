@@ -112,7 +112,8 @@ def test_two_commands_share_a_folder(command, model_folder):
 def test_two_processes_give_one_processs_result(command, model_folder, monkeypatch):
     monkeypatch.setattr("concept_select.lm.kernels.supported", lambda _: ["float32"])
     Path("exact.py").write_text(
-        "from concept_select import cli\nfrom concept_select.lm import kernels\nkernels.supported = lambda _: ['float32']\ncli.main()"
+        "from concept_select import cli\nfrom concept_select.lm import kernels\nkernels.supported = lambda _: "
+        "['float32']\ncli.main()"
     )
     line = f"pipeline --dataset rows.csv --model {model_folder} --steps 6 --batch-size 5 --budget 4000 --test-size 21 --json"
     one = command(line, "--run", "one").json

@@ -29,7 +29,6 @@ from concept_select.lm.loading import check
 from concept_select.run import Run
 from concept_select.selection.selection import BUDGET, POOL
 from concept_select.work import is_main_process
-
 lazy from concept_select.evaluator import check_request
 lazy from concept_select.report.page import write_report
 lazy from concept_select.selection.picking import check_pick
@@ -175,7 +174,8 @@ def report(
     """Write the evidence as one HTML file that needs no network."""
     folder = Run.open(run)
     printing.say(
-        f"Report: {write_report(folder, task, out, model=loading.named(folder.model.name, folder.model), plots_as=plots, progress=True)}"
+        "Report: "
+        f"{write_report(folder, task, out, model=loading.named(folder.model.name, folder.model), plots_as=plots, progress=True)}"
     )
     _next("export --to text", run, task)
 

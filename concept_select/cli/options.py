@@ -16,7 +16,6 @@ from concept_select.prompts import DEFAULT_FORMAT, TEMPLATES
 from concept_select.selection.methods import DEFAULT, FIXED
 from concept_select.selection.selection import BUDGET, POOL
 from concept_select.task import K, Task
-
 lazy from concept_select.data.loading import load_task
 
 RunOption = Annotated[

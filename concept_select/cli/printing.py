@@ -7,15 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.text import Text
+
 from concept_select.concepts import Concept
 from concept_select.picks import Picks
 from concept_select.results import Evaluation, Explanation
 from concept_select.task import Task
 from concept_select.terminal import inert, note
 from concept_select.work import is_main_process
-
-lazy from rich.console import Console
-lazy from rich.text import Text
 
 
 def say(text: str) -> None:
@@ -52,7 +52,8 @@ def description(task: Task) -> str:
         f"Columns: text from {', '.join(summary['text_columns'])}; label from {summary['label_column']}",
         *(f"  {count:>9,}  {label}" for label, count in summary["labels"].items()),
         "Characters in a text: " + ", ".join(f"{name} {value:,}" for name, value in summary["characters"].items()),
-        f"Duplicates: {summary['duplicates']:,}. Texts with conflicting labels: {summary['conflicts']:,}. Test rows also in training: {summary['overlap']:,}.",
+        f"Duplicates: {summary['duplicates']:,}. Texts with conflicting labels: {summary['conflicts']:,}. "
+        f"Test rows also in training: {summary['overlap']:,}.",
         "Roles: "
         + ", ".join(f"{role.replace('_', ' ')} {size:,}" for role, size in summary["roles"].items())
         + ("" if summary["test_rows"] else " (the audit rows)"),
@@ -73,11 +74,13 @@ def _doubts(task: Task) -> list[str]:
             lines.append(f"{verb} {each['file']} {each['unit']}{'s' * (each['count'] > 1)} {places}: {each['reason']}.")
     if summary["conflicts"]:
         lines.append(
-            f"{summary['conflicts']:,} texts have conflicting labels. Each takes its commonest, and a tie leaves it out."
+            f"{summary['conflicts']:,} texts have conflicting labels. "
+            "Each takes its commonest, and a tie leaves it out."
         )
     if summary["unseen_test_labels"]:
         lines.append(
-            f"Test labels that no training row has, and so count as wrong: {', '.join(summary['unseen_test_labels'][:10])}."
+            "Test labels that no training row has, and so count as wrong: "
+            f"{', '.join(summary['unseen_test_labels'][:10])}."
         )
     if summary["labels_are_codes"]:
         lines.append(
@@ -89,7 +92,8 @@ def _doubts(task: Task) -> list[str]:
 def concept(learned: Concept, folder: Path) -> str:
     about = learned.learning
     lines = [
-        f"Learned {learned.embeddings.shape[1]} concept tokens on {learned.model} in {about['steps']} steps, into {folder}"
+        f"Learned {learned.embeddings.shape[1]} concept tokens on {learned.model} in {about['steps']} steps, into "
+        f"{folder}"
     ]
     for name, form in learned.formats.items():
         line = f"{name}: {form.name} format, {form.direction}."
@@ -108,7 +112,8 @@ def picks(chosen: Picks) -> str:
     for each in chosen:
         score = "" if each.score is None else f"{each.score:.3f}"
         lines.append(
-            f"{each.row:>8}  {score:>8}  {' '.join(each.label[:30].split()):<{width}}  {' '.join(each.text[:200].split())}{'…' * (len(each.text) > 200)}"
+            f"{each.row:>8}  {score:>8}  {' '.join(each.label[:30].split()):<{width}}  "
+            f"{' '.join(each.text[:200].split())}{'…' * (len(each.text) > 200)}"
         )
     return "\n".join([*lines, chosen.verdict, *chosen.notes])
 
@@ -146,7 +151,8 @@ def explanation(result: Explanation, as_json: bool) -> None:
     )
     if result.tokens and is_main_process():
         say(
-            "\nThe text after the picks, from expected (green) to surprising (red), and the likeliest tokens at each place:"
+            "\nThe text after the picks, from expected (green) to surprising (red), and the likeliest tokens at each "
+            "place:"
         )
         colours = ("red", "yellow", "green")
         Console().print(Text.assemble(*((inert(token.text), colours[token.band]) for token in result.tokens)))

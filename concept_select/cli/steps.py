@@ -17,7 +17,6 @@ from concept_select.run import Run
 from concept_select.storage import fingerprint
 from concept_select.task import Task
 from concept_select.work import is_main_process
-
 lazy from concept_select.data.loading import load_examples
 
 
@@ -38,7 +37,7 @@ def learn(
 
 
 def pick(run: Run, concept: cs.Concept, task: Task, options: Picking, loading: Loading, seed: int) -> cs.Picks:
-    given = asdict(options) | {
+    given: dict[str, Any] = asdict(options) | {
         "verify_with": options.verify_with and loading.named(options.verify_with, run.model),
         "pin": _examples(options.pin, task),
         "exclude": _examples(options.exclude, task),
@@ -84,7 +83,8 @@ def evaluate(
 def require_direction(given: str | None, concept: cs.Concept, task: Task) -> None:
     if given not in (None, learned := concept.format(task.name).direction):
         raise InputError(
-            f"--direction {given} conflicts with this run, which was learned as {learned}. Drop the flag, or learn again with it."
+            f"--direction {given} conflicts with this run, which was learned as {learned}. "
+            "Drop the flag, or learn again with it."
         )
 
 

@@ -74,7 +74,7 @@ def cell_text(cell: Any) -> str:
         case bool():
             return str(cell).lower()
         case float():
-            return "" if cell != cell else str(int(cell)) if cell.is_integer() else str(cell)  # noqa: PLR0124 - NaN
+            return "" if cell != cell else str(int(cell)) if cell.is_integer() else str(cell)
         case [only]:
             return cell_text(only)
         case _:

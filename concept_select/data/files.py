@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from concept_select.data import grid
-from concept_select.data.table import MAX_BYTES, MAX_ROWS, Layout, Table, from_columns, from_records, require_rows
-from concept_select.errors import InputError, first_line
-
 lazy import openpyxl
 lazy import pyarrow.parquet
 lazy from bs4.dammit import UnicodeDammit
+
+from concept_select.data import grid
+from concept_select.data.table import MAX_BYTES, MAX_ROWS, Layout, Table, from_columns, from_records, require_rows
+from concept_select.errors import InputError, first_line
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 TEST_SPLITS = ("test", "validation", "valid", "val", "dev")
@@ -111,10 +111,11 @@ def _json(source: str, text: str) -> Table:
         }
         if len(lists) > 1:
             raise InputError(
-                f"{source} holds several lists of rows ({', '.join(lists)}). Save each as a file, in a folder with train and test."
+                f"{source} holds several lists of rows ({', '.join(lists)}). "
+                "Save each as a file, in a folder with train and test."
             )
         if lists:
-            return from_records(source, *lists.values(), unit="item")
+            return from_records(source, lists.popitem()[1], unit="item")
         if all(isinstance(value, list | dict) for value in whole.values()):  # by column, as pandas writes it
             return from_columns(
                 source, {key: list(v.values()) if isinstance(v, dict) else v for key, v in whole.items()}
@@ -151,6 +152,7 @@ def _workbook(path: Path, content: bytes, layout: Layout) -> Table:
                 sheets[sheet.title] = [(place, (*cells, *[None] * (width - len(cells)))) for place, cells in rows]
     if len(sheets) != 1:
         raise InputError(
-            f"{path} has {len(sheets) or 'no'} sheets with a table to read. Name one with --sheet: {', '.join(sheets or book.sheetnames)}."
+            f"{path} has {len(sheets) or 'no'} sheets with a table to read. Name one with --sheet: "
+            f"{', '.join(sheets or book.sheetnames)}."
         )
     return grid.from_grid(str(path), next(iter(sheets.values())), layout, "row")

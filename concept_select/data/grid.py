@@ -69,7 +69,8 @@ def _rows(source: str, text: str, **dialect: Any) -> Numbered:
         line, cause = error.args
         if "limit" in cause:
             raise InputError(
-                f"{source}, line {line}: a cell has over {MAX_CHARACTERS:,} characters, the limit. Shorten it, or close its quote."
+                f"{source}, line {line}: a cell has over {MAX_CHARACTERS:,} characters, the limit. "
+                "Shorten it, or close its quote."
             ) from None
         raise InputError(
             f'{source}, line {line}: a quote is not closed, or text follows it. Inside quotes, write " as "".'

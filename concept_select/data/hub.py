@@ -2,13 +2,13 @@
 
 from typing import Any
 
+lazy import datasets
+lazy import numpy as np
+
 from concept_select.data.catalog import Entry
 from concept_select.data.files import TEST_SPLITS
 from concept_select.data.table import Layout, Table, from_dataset
 from concept_select.errors import InputError, first_line
-
-lazy import datasets
-lazy import numpy as np
 
 
 def built_in(name: str, entry: Entry) -> tuple[Table, Table]:

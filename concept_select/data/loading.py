@@ -110,7 +110,8 @@ def _tables(source: Any, layout: Layout) -> tuple[Table, Table | None]:
         ):
             return hub.by_id(source, layout)
         raise InputError(
-            f"No file, folder or data set is named {str(source)!r}. Give a path, a Hub id (owner/name), or one of: {', '.join(CATALOG)}, demo."
+            f"No file, folder or data set is named {str(source)!r}. Give a path, a Hub id (owner/name), or one of: "
+            f"{', '.join(CATALOG)}, demo."
         )
     if hasattr(source, "features"):
         return table.from_dataset("the Dataset", source), None
@@ -127,7 +128,8 @@ def _tables(source: Any, layout: Layout) -> tuple[Table, Table | None]:
     if isinstance(source, Iterable):
         return table.from_records("the list", source), None
     raise InputError(
-        f"Cannot read rows from a {type(source).__name__}. Give a name, a path, a Dataset, a DataFrame or a list of rows."
+        f"Cannot read rows from a {type(source).__name__}. "
+        "Give a name, a path, a Dataset, a DataFrame or a list of rows."
     )
 
 

@@ -47,7 +47,8 @@ def extract(table: Table, layout: Layout, found: columns.Columns | None = None) 
         label = words.get(label, label)
         if len(text) + len(label) > MAX_CHARACTERS:
             raise InputError(
-                f"{table.source}, {table.unit} {place}: over {MAX_CHARACTERS:,} characters, the limit for a row. Shorten it."
+                f"{table.source}, {table.unit} {place}: over {MAX_CHARACTERS:,} characters, the limit for a row. "
+                "Shorten it."
             )
         if len(cells) > width and any(cell_text(cell).strip() for cell in cells[width:]):
             reason = "more fields than the header (an unquoted delimiter?)"
@@ -57,11 +58,7 @@ def extract(table: Table, layout: Layout, found: columns.Columns | None = None) 
             reason = "no label"
         elif label == title and cell_text(cells[found.texts[0]]).strip() == table.columns[found.texts[0]]:
             reason = "the header again"
-        elif (
-            not isinstance(cells[found.label], str)
-            and isinstance(cells[found.label], list | dict)
-            and len(cells[found.label]) != 1
-        ):
+        elif isinstance(cell := cells[found.label], list | dict) and len(cell) != 1:
             reason = "not exactly one label"
         elif not (text.isascii() and label.isascii()) and _SURROGATE.search(text + label):
             reason = "half of a Unicode character"
@@ -122,11 +119,13 @@ def settle_labels(splits: list[Split], layout: Layout) -> tuple[Kind, tuple[str,
         and not layout.labels
     ):
         raise InputError(
-            f"{where} holds fractions, not labels. Bin them into classes, give words with --labels, or choose another --label-column."
+            f"{where} holds fractions, not labels. "
+            "Bin them into classes, give words with --labels, or choose another --label-column."
         )
     if scattered:
         raise InputError(
-            f"{where} has {len(spelling):,} different values in {len(train.rows):,} rows, like ids; labels repeat, and the limit is {MAX_LABELS:,}. "
+            f"{where} has {len(spelling):,} different values in {len(train.rows):,} rows, like ids; "
+            f"labels repeat, and the limit is {MAX_LABELS:,}. "
             "Choose another --label-column, or pass --free-text."
         )
     keys = sorted(spelling, key=lambda key: (int(key) if re.fullmatch(r"-?\d{1,18}", key) else 0, key))
@@ -142,7 +141,8 @@ def settle_labels(splits: list[Split], layout: Layout) -> tuple[Kind, tuple[str,
         final = {label: spelling.get(_label_key(label), label) for label in {row.label for row in split.rows}}
         if split is not train and not set(final.values()) & set(labels):
             raise InputError(
-                f"No label in {split.table.source} is among the training labels ({', '.join(labels[:5])}). Use the same ones in both."
+                f"No label in {split.table.source} is among the training labels ({', '.join(labels[:5])}). "
+                "Use the same ones in both."
             )
         relabelled.append(
             [row if final[row.label] == row.label else row._replace(label=final[row.label]) for row in split.rows]
@@ -165,7 +165,8 @@ def _words(given: str | Sequence[str] | Mapping[Any, str], keys: list[str]) -> d
             given = dict(zip(keys, words, strict=True))
         else:
             raise InputError(
-                f"--labels gives {len(words)} words for the labels {', '.join(keys[:10])}. Pair them up, as in {keys[0]}={words[0]}."
+                f"--labels gives {len(words)} words for the labels {', '.join(keys[:10])}. "
+                f"Pair them up, as in {keys[0]}={words[0]}."
             )
     mapping = {_label_key(str(key).strip()): word.strip() for key, word in given.items()}
     if missing := [key for key in keys if not mapping.get(key)]:
@@ -191,14 +192,16 @@ def resolve_answers(split: Split, train: Split) -> list[Row]:
     best = min(misses, key=lambda name: len(misses[name]))
     if best == "number from 0" and not misses["number from 1"]:
         raise InputError(
-            f"Cannot tell whether the answers in {train.table.source} count from 0 or from 1. Give each as a letter or as the option's text."
+            f"Cannot tell whether the answers in {train.table.source} count from 0 or from 1. "
+            "Give each as a letter or as the option's text."
         )
     resolved = []
     for row in split.rows:
         keys = list(readings[best](row))
         if len(row.options) < 2 or not all(row.options) or _label_key(row.label) not in keys:
             raise InputError(
-                f"{split.place(row)}: the answer {row.label[:40]!r} is not the {best} of one of two or more filled options. Fix that row."
+                f"{split.place(row)}: "
+                f"the answer {row.label[:40]!r} is not the {best} of one of two or more filled options. Fix that row."
             )
         resolved.append(row._replace(label=row.options[keys.index(_label_key(row.label))]))
     return resolved

@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+lazy import numpy as np
+lazy import safetensors.numpy
+
 from concept_select.concepts import Concept
 from concept_select.errors import InputError
 from concept_select.lm.loading import Model, Named
@@ -10,10 +13,6 @@ from concept_select.picks import Picks
 from concept_select.scorer import load_for
 from concept_select.storage import write_bytes
 from concept_select.task import Task
-
-lazy import numpy as np
-lazy import safetensors.numpy
-
 lazy from concept_select.integrations import harness
 
 TARGETS = ("text", "messages", "jsonl", "lm-eval", "peft")

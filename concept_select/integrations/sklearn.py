@@ -23,7 +23,7 @@ class ConceptSelectClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         self.classes_, indices = np.unique(np.asarray(y), return_inverse=True)
-        options = dict(self.options or {})
+        options: dict[str, Any] = {"audit": False, **(self.options or {})}
         words = options.pop("labels", None) or [str(name) for name in self.classes_]
         words = [words[name] for name in self.classes_.tolist()] if isinstance(words, dict) else words
         self.words_ = [word.strip() for word in (words.split(",") if isinstance(words, str) else words)]
@@ -33,7 +33,7 @@ class ConceptSelectClassifier(ClassifierMixin, BaseEstimator):
             )
         self.lm_ = cs.load_model(self.model)
         rows = [(text, self.words_[at]) for text, at in zip(_texts(X), indices, strict=True)]
-        self.picks_ = cs.select(rows, k=self.k, model=self.lm_, seed=self.seed, **{"audit": False} | options)
+        self.picks_ = cs.select(rows, k=self.k, model=self.lm_, seed=self.seed, **options)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import batched
 from typing import Any
+lazy from concurrent.futures import ThreadPoolExecutor
+
+lazy import openai
 
 from concept_select.errors import InputError, first_line
 from concept_select.lm import distributed
@@ -15,10 +18,7 @@ from concept_select.lm.protocol import Request, Score, answer_in, as_requests
 from concept_select.prompts import Prompt
 from concept_select.storage import fingerprint
 from concept_select.work import Work, is_main_process
-
-lazy from concurrent.futures import ThreadPoolExecutor
-
-lazy import openai
+lazy from concept_select.lm.packing import shared_length
 
 SERVED = "openai:"
 BATCH = 8  # texts in one scoring request
@@ -48,7 +48,8 @@ class Endpoint:
     def check(name: str) -> None:
         if not os.environ.get("OPENAI_BASE_URL"):
             raise InputError(
-                f"{name} needs a server. Set OPENAI_BASE_URL, such as http://localhost:8000/v1 or https://api.openai.com/v1."
+                f"{name} needs a server. "
+                "Set OPENAI_BASE_URL, such as http://localhost:8000/v1 or https://api.openai.com/v1."
             )
 
     @cached_property
@@ -58,7 +59,8 @@ class Endpoint:
             try:
                 return self._echo([_PROBE])[0] is not None
             except openai.APIStatusError as error:
-                if error.status_code in (400, 404, 405, 422, 501):
+                # Some builds of llama.cpp refuse `echo` with a 500.
+                if error.status_code in (400, 404, 405, 422, 501) or "echo" in error.response.text:
                     return False
                 raise
 
@@ -75,7 +77,8 @@ class Endpoint:
     def score(self, requests: Sequence[Request], *, fast: bool = False, work: Work) -> list[Score]:
         if not self.can_score:
             raise InputError(
-                f"{self.name} gives no scores for supplied text. Use a server that has `echo` with `logprobs`, such as vLLM."
+                f"{self.name} gives no scores for supplied text. "
+                "Use a server that has `echo` with `logprobs`, such as vLLM."
             )
         echoes = self._ask(
             "echo", [request.prompt.text() + request.target for request in requests], self._scored, BATCH, work
@@ -89,7 +92,7 @@ class Endpoint:
             strict=True,
         ):
             tokens = echoes[at][0]
-            sizes[at] = max(1, len(tokens) - len(os.path.commonprefix([before, tokens])))
+            sizes[at] = max(1, len(tokens) - shared_length(before, tokens))
         kept = [
             [value for value in logprobs[-size:] if value is not None]
             for (_, logprobs), size in zip(echoes, sizes, strict=True)
@@ -112,7 +115,8 @@ class Endpoint:
             (_, whole), (_, shorter) = ask([longest, longest._replace(shots=longest.shots[1:])])
             if whole and shorter and whole <= shorter:
                 self.notes.append(
-                    f"{self.name} is dropping demonstrations: its count of prompt tokens does not grow with them. Raise its context size, or lower k."
+                    f"{self.name} is dropping demonstrations: its count of prompt tokens does not grow with them. "
+                    "Raise its context size, or lower k."
                 )
         return [answer_in(reply, stop) for reply, _ in replies]
 
@@ -201,7 +205,8 @@ class Endpoint:
                 said = f"{error.status_code}: {' '.join(error.response.text.split())}"
             cause = first_line(ValueError(said.replace(key, "<key>") if key else said))
             raise InputError(
-                f"{self.name} failed ({cause}). Check OPENAI_BASE_URL, OPENAI_API_KEY and the name; the same command continues from here."
+                f"{self.name} failed ({cause}). Check OPENAI_BASE_URL, OPENAI_API_KEY and the name; "
+                "the same command continues from here."
             ) from None
 
 

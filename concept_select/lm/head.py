@@ -18,13 +18,13 @@ class Head:
     the mean row from E changes no probability. Taking the mean state from h moves into the bias.
     """
 
-    def __init__(self, layer: Affine, precision: Precision, inputs: kernels.Inputs | None, *, packed: bool) -> None:
+    def __init__(self, layer: Affine, precision: Precision, inputs: Tensor | None, *, packed: bool) -> None:
         self.weight, bias = layer.weight(), layer.bias()
         self.bias = self.weight.new_zeros(len(self.weight)) if bias is None else bias
         self.mean_state = self.mean_row = self.weight.new_zeros(self.weight.shape[1])
         if inputs is not None:
-            self.mean_state, self.mean_row = inputs.mean, self.weight.mean(0)
-            inputs = kernels.Inputs(torch.zeros_like(inputs.mean), inputs.spread)
+            self.mean_state, self.mean_row = inputs.mean(0), self.weight.mean(0)
+            inputs = inputs - self.mean_state
         self.blocks = []
         for rows, offsets in zip(self.weight.split(_COLUMNS), self.bias.split(_COLUMNS), strict=True):
             centred = rows if inputs is None else rows - self.mean_row

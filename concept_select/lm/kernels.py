@@ -1,7 +1,7 @@
 """A frozen linear layer in each precision, and which precision suits this hardware."""
 
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,13 +42,6 @@ def fastest(native: list[Precision], width: int) -> Precision:
 def _rough(activation: str | None) -> str | None:
     """GELU's two forms differ by less than low precision's rounding, and torch's exact one is faster."""
     return "gelu" if activation == "gelu_tanh" else activation
-
-
-class Inputs(NamedTuple):
-    """A layer's inputs on ordinary text, per channel."""
-
-    mean: Tensor
-    spread: Tensor
 
 
 class Linear:
@@ -105,34 +98,39 @@ class _Frozen(torch.autograd.Function):
 
 
 class Int8Linear:
-    """The same layer in int8, without gradients.
+    """The same layer in int8, without gradients. `inputs` are its inputs on ordinary text.
 
     A few input channels are far larger than the rest, and would take all 8 bits. So inputs are centred,
     each channel's range is shared with its weights (SmoothQuant, Xiao et al. 2023), and every token
-    gets its own scale.
+    gets its own scale. Zero sits where the inputs need it: an activation's outputs are mostly above it.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, activation: str | None, inputs: Inputs) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, activation: str | None, inputs: Tensor) -> None:
         self.activation = _ACTIVATIONS[_rough(activation)]
-        self.bias = weight @ inputs.mean + (0 if bias is None else bias)
-        spread = inputs.spread + 0.5 * inputs.spread.mean() + 1e-12
-        smoothing = (spread / (torch.linalg.vector_norm(weight, dim=0) + 1e-12)).sqrt()
-        self.gain, self.shift = 1 / smoothing, -inputs.mean / smoothing
-        rounded, scales = _quantise(weight * smoothing)
+        mean, spread = inputs.mean(0), inputs.std(0)
+        self.bias = weight @ mean + (0 if bias is None else bias)
+        smoothing = ((spread + 0.5 * spread.mean() + 1e-12) / (torch.linalg.vector_norm(weight, dim=0) + 1e-12)) ** 0.6
+        self.gain, self.shift = 1 / smoothing, -mean / smoothing
+        smoothed = torch.addcmul(self.shift, inputs, self.gain)
+        below, above = -smoothed.amin(1).mean(), smoothed.amax(1).mean()
+        self.zero = round(float((255 * below / (below + above + 1e-12)).clamp(16, 239)))
+        rounded, scales = _quantise(weight * smoothing, 128)
         self.weight, self.scales = onednn.prepack(rounded), scales.flatten()
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        rounded, scales = _quantise(torch.addcmul(self.shift, x.float(), self.gain))
-        y = onednn.linear_int8(rounded, self.weight, self.scales, self.zeros)
+        rounded, scales = _quantise(torch.addcmul(self.shift, x.float(), self.gain), self.zero)
+        y = onednn.linear_int8(rounded, self.zero, self.weight, self.scales, self.zeros)
         y = self.activation(torch.addcmul(self.bias, y, scales, out=y))
         return y if residual is None else y.add_(residual)
 
 
-def _quantise(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Overwrites `rows`, and returns them as int8 with one scale each."""
-    scales = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_min_(1e-12) / 127
-    return rows.mul_(1 / scales).round_().to(torch.int8), scales
+def _quantise(rows: Tensor, zero: int) -> tuple[Tensor, Tensor]:
+    """Overwrites `rows`, and returns them as int8 with one scale each. `zero` steps lie below 0."""
+    scales = torch.maximum(rows.amax(1, keepdim=True) / (255 - zero), rows.amin(1, keepdim=True) / -zero).clamp_min_(
+        1e-12
+    )
+    return rows.mul_(1 / scales).add_(zero - 128).round_().to(torch.int8), scales
 
 
 def build(
@@ -140,7 +138,7 @@ def build(
     bias: Tensor | None,
     activation: str | None,
     precision: Precision,
-    inputs: Inputs | None,
+    inputs: Tensor | None,
     *,
     packed: bool,
 ) -> Linear | Int8Linear:

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from concept_select.errors import InputError, first_line
-from concept_select.lm.endpoint import SERVED, Endpoint
-from concept_select.lm.protocol import Precision, Reader
-
 lazy import huggingface_hub
 lazy import torch
 lazy import transformers
 
+from concept_select.errors import InputError, first_line
+from concept_select.lm.endpoint import SERVED, Endpoint
+from concept_select.lm.protocol import Precision, Reader
 lazy from concept_select.lm import distributed
 lazy from concept_select.lm.local import LocalModel
 
@@ -126,7 +125,8 @@ def load_local(model: Model) -> LocalModel:
     lm = None if name_of(model).startswith(SERVED) else load_model(model)
     if not isinstance(lm, LocalModel):
         raise InputError(
-            f"A concept lives in a local model's embeddings, and {name_of(model)} has none to offer. Use it as a reader instead."
+            f"A concept lives in a local model's embeddings, and {name_of(model)} has none to offer. "
+            "Use it as a reader instead."
         )
     return lm
 
@@ -156,7 +156,8 @@ def _naming_model(name: str) -> Iterator[None]:
                 f"{name} runs code from its own repository. Read that code, then pass --trust-remote-code."
             ) from error
         raise InputError(
-            f"Cannot load the model {name!r} ({first_line(error)}). Give a causal model's Hub id or folder, or one of {', '.join(_HUB_IDS)}."
+            f"Cannot load the model {name!r} ({first_line(error)}). "
+            f"Give a causal model's Hub id or folder, or one of {', '.join(_HUB_IDS)}."
         ) from error
 
 

@@ -25,7 +25,8 @@ _SLICE_FLOP = 2.5e12  # about ten seconds on a slow laptop: the most that an int
 _GRAPH_BYTES = 1e9  # activations that are kept for one backward pass
 _SMALL = 400e6  # parameters, up to which every precision's weights stay in memory together
 _SAMPLE = (
-    "The river rose overnight, and by morning the lower fields were under water. Officials said 1,200 homes had lost power.\n\n"
+    "The river rose overnight, and by morning the lower fields were under water. "
+    "Officials said 1,200 homes had lost power.\n\n"
     "Question: why won't my card work abroad?\nAnswer: billing\n\n"
     "i really loved this film , even though the ending is a mess lol\n"
     "Text: Shares of Acme Corp. fell 4.5 % on Tuesday after profits missed forecasts.\nLabel: negative\n\n"
@@ -132,7 +133,8 @@ class LocalModel:
         """
         if (longest := max((len(sequence.ids) for sequence in sequences), default=0)) > self.window + 1:
             raise InputError(
-                f"A prompt and its target have {longest} tokens, and {self.name} reads at most {self.window}. Shorten them."
+                f"A prompt and its target have {longest} tokens, and {self.name} reads at most {self.window}. "
+                "Shorten them."
             )
         slices = list(
             self._slices(sequences, _SLICE_FLOP * (1 if self.embeddings.is_cpu else 30) / (2 * self.parameters))

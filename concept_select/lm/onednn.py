@@ -38,10 +38,10 @@ def linear_add(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor)
     return torch.ops.mkldnn._linear_pointwise.binary(x, residual, weight, bias, "add")
 
 
-def linear_int8(x: Tensor, weight: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
-    """int8 rows times packed int8 weights, scaled per output channel, as float32."""
+def linear_int8(x: Tensor, zero: int, weight: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    """The rows x + 128 - zero, times packed int8 weights, scaled per output channel, as float32."""
     # The packed layout has a fast kernel for unsigned inputs alone.
     unsigned = x.view(torch.uint8) ^ 128
     return torch.ops.onednn.qlinear_pointwise(
-        unsigned, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        unsigned, 1.0, zero, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )

@@ -131,12 +131,12 @@ class PackedEngine:
             q, k = block.qk_norms[0](q.float()), block.qk_norms[1](k.float())
         return rotate(q, *angles).to(v.dtype), torch.cat([rotate(k, *angles).to(v.dtype), v], 1)
 
-    def _observe(self, sample: Ids, affines: list[Affine], head: Affine) -> dict[Affine, kernels.Inputs]:
+    def _observe(self, sample: Ids, affines: list[Affine], head: Affine) -> dict[Affine, Tensor]:
         inputs = {}
 
         def record(affine: Affine, x: Tensor) -> None:
             # The first token is the attention sink, and unlike every other.
-            inputs[affine] = kernels.Inputs(x[1:].float().mean(0), x[1:].float().std(0))
+            inputs[affine] = x[1:].float()
 
         def watched(affine: Affine) -> Callable[..., Tensor]:
             def layer(x: Tensor, residual: Tensor | None = None) -> Tensor:

@@ -47,7 +47,7 @@ def round_up(size: int) -> int:
     return -(-size // 16) * 16
 
 
-def shared_length(a: Ids, b: Ids) -> int:
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
     """The length of the common prefix, by bisection, which keeps the comparisons in C."""
     low, high = 0, min(len(a), len(b))
     while low < high:
@@ -109,8 +109,8 @@ def chunks(trie: Trie, start: int, stop: int, size: int, block: int) -> Iterator
         padded = -(-(last - first) // height) * height
         queries = np.minimum(np.arange(first, first + padded), last - 1).reshape(-1, height, 1)
         allowed = (visible <= queries) & (queries < trie.end[visible])
-        used = allowed.any(1)
-        keys = np.argsort(~used, axis=1, kind="stable")[:, : round_up(used.sum(1).max())]
+        used = np.asarray(allowed.any(1))
+        keys = np.argsort(~used, axis=1, kind="stable")[:, : round_up(int(used.sum(1).max()))]
         carried = np.flatnonzero(trie.end[visible] > last)
         yield Chunk(slice(first, last), keys, np.take_along_axis(allowed, keys[:, None], 2), carried)
         past = visible[carried]

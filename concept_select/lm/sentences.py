@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from itertools import batched
 
 import numpy as np
+lazy import torch
+lazy import transformers
 
 from concept_select.errors import InputError, first_line
 from concept_select.lm import distributed
 from concept_select.storage import fingerprint
 from concept_select.work import Work
-
-lazy import torch
-lazy import transformers
 
 MODEL = "sentence-transformers/all-mpnet-base-v2"
 _LONGEST = 384  # tokens, as the model was published

@@ -6,11 +6,11 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+lazy from jinja2 import TemplateError
+
 from concept_select.errors import InputError, first_line
 from concept_select.lm.packing import Ids
 from concept_select.prompts import Prompt
-
-lazy from jinja2 import TemplateError
 
 _ANCHOR = "0"
 _SLOT = "\ue000"  # a private-use character, where a message goes in a chat template
@@ -70,7 +70,8 @@ class Encoder:
             parts = self._render([("user", f"{_SLOT}\n\n{_SLOT}"), *((role, _SLOT) for role in roles[2:])])
         if len(parts) != len(roles) + 1:
             raise InputError(
-                f"The model's chat template cannot hold these turns ({first_line(ValueError(parts[0]))}). Use --no-chat."
+                f"The model's chat template cannot hold these turns ({first_line(ValueError(parts[0]))}). "
+                "Use --no-chat."
             )
         if re.search(r"<think>\s*\Z", parts[-1]):  # what follows would be thought, not the answer
             parts[-1] += "\n</think>\n\n"

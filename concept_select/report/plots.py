@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+lazy from sklearn.manifold import TSNE
 
 from concept_select.concepts import Concept
 from concept_select.results import Evaluation
 from concept_select.terminal import inert
-
-lazy from sklearn.manifold import TSNE
 
 _OURS, _GREY = "#1b6ca8", "#8a8f98"
 _MOST_LABELS = 20
@@ -82,7 +81,7 @@ def confusion(predictions: list[dict[str, Any]]) -> Figure:
     figure, (axes,) = _figure(2.4 + 0.25 * len(labels))
     shares = counts / counts.sum(1, keepdims=True)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for row, column in zip(*counts.nonzero(), strict=True):
+    for row, column in np.argwhere(counts).tolist():
         axes.text(
             column,
             row,

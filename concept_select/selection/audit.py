@@ -22,7 +22,7 @@ def audit(selection: Selection, chosen: Rows, audit_rows: Rows) -> dict[str, Any
     if len(rows) < 2:
         return None
     sets = uniform(replace(selection, pinned=(), seed=selection.seed + 1))([row.text for row in rows])
-    jobs = [*(Job(chosen, row) for row in rows), *map(Job, sets, rows)]
+    jobs = [*(Job(chosen, row) for row in rows), *map(Job, sets, rows, strict=True)]
     reading.announce(lm, task, [job.row for job in jobs], work)
     with work.stage(f"Auditing on {len(rows)} rows"):
         said = reading.read(lm, task, form, jobs, work=work).predictions

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+lazy from sklearn.feature_extraction.text import CountVectorizer
 
 from concept_select.selection.selection import PerText, Selection
 from concept_select.selection.similar import nearest
 from concept_select.task import Rows
-
-lazy from sklearn.feature_extraction.text import CountVectorizer
 
 _K1, _B = 1.5, 0.75
 

@@ -3,14 +3,13 @@
 import warnings
 from typing import Any
 
-from concept_select.errors import InputError, first_line
-from concept_select.selection.selection import Measure
-from concept_select.task import Row, Task
-
 lazy import numpy as np
 lazy from sklearn.base import BaseEstimator, ClassifierMixin
 lazy from sklearn.metrics import get_scorer
 
+from concept_select.errors import InputError, first_line
+from concept_select.selection.selection import Measure
+from concept_select.task import Row, Task
 lazy from concept_select import metrics, reading
 
 SOFTNESS = 0.4  # of the scores' spread: a near miss says more about a set than a wide one
@@ -81,5 +80,6 @@ def _custom(measure: Measure, task: Task, truth: np.ndarray, scores: np.ndarray)
             )
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(
-            f"Cannot use the measure {measure!r} ({first_line(error)[:120]}). Try accuracy, f1_macro or balanced_accuracy."
+            f"Cannot use the measure {measure!r} ({first_line(error)[:120]}). "
+            "Try accuracy, f1_macro or balanced_accuracy."
         ) from error

@@ -18,7 +18,6 @@ from concept_select.selection import methods
 from concept_select.selection.selection import BUDGET, POOL, Measure, Selection, as_rows
 from concept_select.task import K, Rows, Task, text_key
 from concept_select.work import Work
-
 lazy from concept_select.selection.audit import audit as run_audit
 
 
@@ -182,5 +181,6 @@ def _too_long(selection: Selection, chosen: Rows) -> list[str]:
     if size + lm.window // 4 <= lm.window and all(lm.count(row.text) <= lm.window // 4 for row in chosen):
         return []
     return [
-        f"These picks have {size:,} tokens and {lm.name} reads {lm.window:,}, so trials may have cut texts or dropped the earliest. Try --max-tokens."
+        f"These picks have {size:,} tokens and {lm.name} reads {lm.window:,}, so trials may have cut texts or dropped "
+        "the earliest. Try --max-tokens."
     ]

@@ -14,7 +14,6 @@ from concept_select.lm.protocol import Reader
 from concept_select.prompts import Format
 from concept_select.task import Row, Rows, Task
 from concept_select.work import Work
-
 lazy from concept_select.lm.local import LocalModel
 lazy from concept_select.reading import Fitter
 
@@ -119,7 +118,8 @@ def as_rows(examples: Iterable[Any], task: Task, *, lenient: bool = False) -> Ro
                 continue
             if example not in known:
                 raise InputError(
-                    f"The task keeps no training row {example}: it is a duplicate, was left out, or is past the sample. Give its text and label in a file."
+                    f"The task keeps no training row {example}: "
+                    "it is a duplicate, was left out, or is past the sample. Give its text and label in a file."
                 )
             rows.append(known[example])
             continue
@@ -133,7 +133,8 @@ def as_rows(examples: Iterable[Any], task: Task, *, lenient: bool = False) -> Ro
         label = str(fields["label"]).strip()
         if task.labels and label.casefold() not in spelling:
             raise InputError(
-                f"An example has the label {label!r}, which {task.name} lacks. Use one of: {', '.join(task.labels[:20])}."
+                f"An example has the label {label!r}, which {task.name} lacks. Use one of: "
+                f"{', '.join(task.labels[:20])}."
             )
         rows.append(
             Row(

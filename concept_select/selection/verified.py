@@ -43,7 +43,8 @@ def can_verify(selection: Selection) -> bool:
     count = len(selection.task.held_back)
     if count < ENOUGH:
         selection.notes.append(
-            f"Too few rows to verify: {count} are held back, so no set was tried. Verifying takes about 20 labelled rows."
+            f"Too few rows to verify: {count} are held back, so no set was tried. "
+            "Verifying takes about 20 labelled rows."
         )
     elif count < PLENTY:
         selection.notes.append(

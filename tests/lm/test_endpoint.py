@@ -1,82 +1,19 @@
 """Faults on a mock server, then a real server. Both listen on loopback."""
 
-import json
 import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-import tiny
+from mock_server import KEY
 
 import concept_select as cs
 from concept_select.prompts import Prompt
 from concept_select.task import Row
-
-KEY = "sk-made-up-for-this-test"
-
-
-class Mock(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.seen.append(body)
-        fault = server.fault(body)
-        if fault == "drop":
-            return self.connection.close()
-        status, reply = fault or (200, self.chat(body) if "messages" in body else self.complete(body))
-        content = json.dumps(reply).encode()
-        self.send_response(status)
-        for header in (("Content-Type", "application/json"), ("Content-Length", len(content)), ("Retry-After", "0.01")):
-            self.send_header(*header)
-        self.end_headers()
-        return self.wfile.write(content)
-
-    def chat(self, body):
-        message = {"role": "assistant", "content": self.server.answer(body["messages"][-1]["content"])}
-        counted = min(self.server.context, len(str(body["messages"])))
-        return {
-            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-            "usage": {"prompt_tokens": counted},
-        }
-
-    def complete(self, body):
-        choices = []
-        for index, text in enumerate(body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]):
-            logprobs = {"content": [{"token": "x", "logprob": -1.0}]}
-            if lm := self.server.lm:
-                ids = lm.encoder.tokenizer.encode(text)
-                scores = (
-                    lm.model(tiny.torch.tensor([ids]))
-                    .logits[0, :-1]
-                    .log_softmax(-1)[range(len(ids) - 1), ids[1:]]
-                    .tolist()
-                )
-                logprobs = {
-                    "tokens": [*map(lm.encoder.tokenizer.decode, ids), "x"],
-                    "token_logprobs": [None, *scores, -9.0],
-                }
-            choices.insert(0, {"index": index, "text": "x", "logprobs": logprobs})
-        return {"choices": choices}
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as mock:
-        mock.seen, mock.lm, mock.context, mock.fault = [], None, 10**9, lambda _: None
-        mock.answer = lambda text: "good" if any(word in text for word in tiny.WORDS["good"].split()) else "bad"
-        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{mock.server_port}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        yield mock
-        mock.shutdown()
 
 
 def served(picks, task, **options):
@@ -90,6 +27,8 @@ def test_e1_a_server_that_ignores_echo_generates_and_refuses_channel(server, pic
         served(picks, task, format="{label}: {text}")
     with pytest.raises(cs.InputError, match="no scores"):
         cs.load_model("openai:prod-bot").loglikelihood([("a", " b")])
+    server.fault = lambda body: (500, {"error": {"message": "Unsupported param: echo"}}) if "echo" in body else None
+    assert served(picks, task).results[0] == result
 
 
 def test_e2_replies_match_exactly_or_count_as_wrong(server):

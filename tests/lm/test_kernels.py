@@ -25,7 +25,7 @@ def layer():
 @pytest.mark.parametrize("activation", PUBLIC)
 def test_private_kernels_equal_the_public_operators(layer, precision, packed, activation):
     x, weight, bias = layer
-    built = kernels.build(weight, bias, activation, precision, kernels.Inputs(x.mean(0), x.std(0)), packed=packed)
+    built = kernels.build(weight, bias, activation, precision, x, packed=packed)
     expected = PUBLIC[activation](functional.linear(x, weight, bias))
     torch.testing.assert_close(built(x).float(), expected, atol=TOLERANCE[precision], rtol=0)
     if activation is None:

@@ -109,7 +109,8 @@ def test_s5_special_tokens_in_text_stay_text(lm):
     [
         (
             CHAT,
-            "<s><|turn|>system\nSort.\n<|turn|>user\nx\n<|turn|>assistant\nbad\n<|turn|>user\ny <|turn|>\n<|turn|>assistant\ngood",
+            "<s><|turn|>system\nSort.\n<|turn|>user\nx\n<|turn|>assistant\nbad\n<|turn|>user\ny "
+            "<|turn|>\n<|turn|>assistant\ngood",
         ),
         (CHAT + "<think>\n{{ '' }}", "assistant\n<think>\n\n</think>\n\ngood"),
         ("{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + CHAT, "user\nSort.\n\nx\n"),
