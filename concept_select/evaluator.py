@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from concept_select.answers import is_right
 from concept_select.concepts import Concept
 from concept_select.errors import InputError, require_positive
+from concept_select.fitting import Job
 from concept_select.lm import loading
 from concept_select.lm.loading import Loaded, Model
 from concept_select.lm.protocol import Reader
@@ -18,13 +20,10 @@ from concept_select.selection import methods as registry
 from concept_select.selection.selection import BUDGET, POOL, Selection, Selector, as_rows
 from concept_select.task import K, Rows, Task, text_key
 from concept_select.work import Work
-lazy from concept_select import metrics, reading
-lazy from concept_select.reading import Job
+lazy from concept_select import metrics, reading, summary
 
 METHODS = ("picked", "prefix", "zero-shot", *registry.PER_TEXT, *registry.FIXED)
 TEST_SIZE = 300
-
-type Jobs = list[Job]  # as an alias, so that a dataclass does not import it
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class _Trial:
 
     method: str
     seed: int
-    jobs: Jobs
+    jobs: list[Job]
     cost: dict[str, int] = field(default_factory=dict)
 
 
@@ -75,7 +74,7 @@ def evaluate(
         f"({own.direction})."
     ] * (form != own)
     readers: list[Any] = list(models) if isinstance(models, list | tuple) else [] if models is None else [models]
-    picker = model or _picker(concept.model if concept else picks.model if picks is not None else None, readers)
+    picker = model or _picker(picks, concept, readers)
     readers = readers or [picker]
     chosen = _methods(methods, has_picks=picks is not None, has_concept=concept is not None)
     fixed: dict[str, Rows] = {"zero-shot": (), "prefix": (), "picked": picks.rows if picks is not None else ()}
@@ -143,7 +142,7 @@ def evaluate(
         form,
         settings,
         results,
-        _summarise(task, predictions),
+        summary.summarise(task, predictions),
         _majority(task, trials),
         predictions,
         list(dict.fromkeys(notes)),
@@ -168,11 +167,11 @@ def check_request(
         )
 
 
-def _picker(name: str | None, readers: list[Any]) -> Any:
-    """A loaded reader of that name saves loading it again."""
-    return next(
-        (reader for reader in readers if name in (None, loading.name_of(reader))), name or loading.DEFAULT_MODEL
-    )
+def _picker(picks: Picks | None, concept: Concept | None, readers: list[Any]) -> Any:
+    """The model that chose before. A loaded reader of that name saves loading it again."""
+    known = loading.learned_on(concept) if concept else None if picks is None else loading.Named(picks.model)
+    same = (reader for reader in readers if known is None or loading.name_of(reader) == known.name)
+    return next(same, known or loading.DEFAULT_MODEL)
 
 
 def _methods(
@@ -253,7 +252,7 @@ def _read(
                 "text": row.text,
                 "label": row.label,
                 "prediction": said,
-                "right": reading.is_right(task, row, said),
+                "right": is_right(task, row, said),
             }
             | {
                 "scores": None if found.scores is None else found.scores[at, : len(task.choices(row))].tolist(),
@@ -265,7 +264,7 @@ def _read(
         counts = {"invalid": found.predictions.count(None), "cut": found.cut, "dropped": found.dropped}
         results.append(
             key
-            | _levels(task, made)
+            | summary.levels(task, made)
             | {
                 "format": form.name,
                 "direction": form.direction,
@@ -291,41 +290,6 @@ _COUNTED = {
     "cut": "prompts had a text cut",
     "dropped": "demonstrations were dropped to fit",
 }
-
-
-def _outcomes(task: Task, made: list[dict[str, Any]]) -> tuple[list[str], list[str | None]]:
-    return metrics.outcomes(
-        [each["label"] for each in made],
-        [each["prediction"] for each in made],
-        [each["right"] for each in made],
-        fixed=bool(task.labels),
-    )
-
-
-def _levels(task: Task, made: list[dict[str, Any]]) -> dict[str, Any]:
-    return metrics.levels(*_outcomes(task, made), fixed=bool(task.labels)) | {"n": len(made)}
-
-
-def _summarise(task: Task, predictions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Predictions pooled over seeds, and paired with Uniform's on the same rows."""
-    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for each in predictions:
-        groups.setdefault((each["model"], each["method"]), []).append(each)
-    summary = []
-    for (model, method), made in groups.items():
-        truth, ours = _outcomes(task, made)
-        gains = {}
-        if method != "uniform" and (rival := groups.get((model, "uniform"))):
-            sets = [(each["seed"], *each["demonstrations"]) for each in rival]
-            gains = metrics.paired_gain(
-                truth, ours, _outcomes(task, rival)[1], [each["row"] for each in made], sets, fixed=bool(task.labels)
-            )
-        summary.append(
-            {"model": model, "method": method}
-            | _levels(task, made)
-            | {"gains": gains, "only_label": metrics.only_label(truth, ours)}
-        )
-    return summary
 
 
 def _majority(task: Task, trials: list[_Trial]) -> dict[str, Any] | None:

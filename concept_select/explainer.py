@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from concept_select.concepts import Concept
 from concept_select.errors import InputError
+from concept_select.fitting import Fitter, Job, affordable
 from concept_select.lm.loading import Model, load_model
 from concept_select.metrics import softmax
 from concept_select.picks import Picks
 from concept_select.prompts import Prompt
-from concept_select.reading import Fitter, Job, affordable, likelihoods, read
+from concept_select.reading import likelihoods, read
 from concept_select.results import Explanation, Token
 from concept_select.task import Row, Task
 from concept_select.work import Work

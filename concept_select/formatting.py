@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from concept_select.errors import InputError
+from concept_select.fitting import Job, affordable
 from concept_select.lm.protocol import Reader
 from concept_select.metrics import separation
 from concept_select.prompts import Format
-from concept_select.reading import Job, affordable, read
+from concept_select.reading import read
 from concept_select.task import K, Task
 from concept_select.work import Work
 

@@ -17,6 +17,7 @@ lazy from torch.optim.adamw import adamw
 
 from concept_select.concepts import Concept
 from concept_select.errors import InputError, require_positive
+from concept_select.fitting import Fitter, Job, affordable
 from concept_select.lm.loading import DEFAULT_MODEL, Model, load_local
 from concept_select.prompts import Format
 from concept_select.storage import fingerprint
@@ -26,7 +27,7 @@ lazy from concept_select import formatting
 lazy from concept_select.lm import distributed
 lazy from concept_select.lm.local import LocalModel
 lazy from concept_select.lm.packing import Scored
-lazy from concept_select.reading import Fitter, Job, affordable, read
+lazy from concept_select.reading import read
 
 _CHECKS = 8  # of the held-back loss, in a whole run
 _PATIENCE = 3  # checks without a new best, before stopping
@@ -91,7 +92,7 @@ def learn(
         "held_back": held_back,
         "formats": trials,
     }
-    about["start_token"] = bool(lm.encoder.start)
+    about |= {"start_token": bool(lm.encoder.start), "chat": lm.chat}
     about["labels"] = {
         each.name: min(len(each.fit), len(history.losses) * size // len(tasks)) + len(each.held_back) for each in tasks
     }
@@ -164,9 +165,8 @@ def _train(examples: _Examples, options: Settings, work: Work) -> tuple[torch.Te
     theta, history = examples.start(), _History()
     held_back = [] if options.steps else examples.held_back()
     state = {"theta": theta, "best": theta.clone(), "mean": torch.zeros_like(theta), "square": torch.zeros_like(theta)}
-    key = fingerprint(
-        "learn", lm.fingerprint, lm.learning, [task.fingerprint for task in examples.tasks], examples.formats, options
-    )
+    rows_used = [task.fingerprint for task in examples.tasks]
+    key = fingerprint("learn", lm.fingerprint, lm.learning, lm.chat, rows_used, examples.formats, options)
     if kept := distributed.from_main(work.recall(key)):
         header, _, tensors = kept.partition(b"\n")
         history = _History(**json.loads(header))

@@ -69,7 +69,8 @@ class Picks:
         audit = self.audit
         gains = {name: gain for name, gain in audit["gains"].items() if gain}
         listed = " and ".join(describe_gain(name, gain) for name, gain in gains.items())
-        return f"{judgement(list(gains.values()), audit['only_label'])} on {audit['n']} audit rows, read by {audit['model']}: {listed}."
+        outcome = judgement(list(gains.values()), audit["only_label"])
+        return f"{outcome} on {audit['n']} audit rows, read by {audit['model']}: {listed}."
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(replace(self, concept=None)) | {"demonstrations": [each._asdict() for each in self]}

@@ -15,7 +15,8 @@ lazy import torch
 
 from concept_select.concepts import Concept
 from concept_select.errors import InputError, require_positive
-from concept_select.lm.loading import Model, load_local
+from concept_select.fitting import Fitter, Job
+from concept_select.lm.loading import Model, learned_on, load_local
 from concept_select.results import Ranked, Ranking
 from concept_select.task import Row, Rows, Task, stratified
 from concept_select.work import Work
@@ -23,7 +24,6 @@ lazy from concept_select.lm.local import LocalModel
 lazy from concept_select.lm.packing import Scored
 lazy from concept_select.metrics import softmax
 lazy from concept_select.prompts import Format
-lazy from concept_select.reading import Fitter, Job
 
 METHODS = ("concept", "paper")
 _TEMPERATURE = 50  # as published
@@ -51,7 +51,7 @@ def score(
 
 
 def load_for(concept: Concept, model: Model | None) -> LocalModel:
-    lm = load_local(concept.model if model is None else model)
+    lm = load_local(learned_on(concept) if model is None else model)
     concept.require_model(lm.name, lm.fingerprint)
     return lm
 

@@ -76,7 +76,7 @@ def run(name: str, seed: int, options: argparse.Namespace) -> list[dict[str, Any
 
 
 def summarise(path: Path, picker: str, reader: str) -> pd.DataFrame:
-    """`verified` less each rival, in points: means over data sets and seeds, with a paired t interval over those cells."""
+    """`verified` less each rival, in points: the mean over sets and seeds, with its paired t interval."""
     table = pd.read_csv(path).set_index(["dataset", "seed"])
     table["both"] = (table["accuracy"] + table["macro_f1"]) / 2
 

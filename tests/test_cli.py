@@ -39,7 +39,8 @@ def test_the_main_job(command, learn):
 
 
 def test_light_commands_import_no_torch(command):
-    code = "import sys, concept_select.cli as c\ntry: c.main()\nfinally: assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
+    code = "import sys, concept_select.cli as c\ntry: c.main()\n"
+    code += "finally: assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
     for arguments in (["--help"], ["learn", "--help"], ["describe", "--dataset", "rows.csv"]):
         subprocess.run([sys.executable, "-c", code, *arguments], check=True, capture_output=True)
     assert command("describe --dataset rows.csv --json").json["labels"] == {"bad": 60, "good": 60}
@@ -64,7 +65,7 @@ def test_light_commands_import_no_torch(command):
     ],
 )
 def test_bad_input_gets_one_line_before_a_model_loads(command, line, cause, monkeypatch):
-    monkeypatch.setattr("concept_select.lm.loading._keep_freed_memory", None)
+    monkeypatch.setattr("concept_select.lm.memory.keep_freed", None)
     command(line).refused(cause)
     assert not Path("runs").exists()
 

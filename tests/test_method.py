@@ -10,10 +10,10 @@ import tiny
 import torch
 
 import concept_select as cs
-from concept_select import reading
+from concept_select.answers import is_right
+from concept_select.fitting import Fitter, Job
 from concept_select.lm.protocol import Score, answer_in
 from concept_select.prompts import paper_format
-from concept_select.reading import Fitter, Job
 from concept_select.task import Row
 
 
@@ -191,7 +191,7 @@ def test_s5_braces_in_text_are_not_fields():
     ],
 )
 def test_free_text_is_judged_by_its_final_number_or_exactly(task, label, said, right):
-    assert reading.is_right(replace(task, kind="text"), Row(0, "", label), said) == right
+    assert is_right(replace(task, kind="text"), Row(0, "", label), said) == right
 
 
 def test_a_thought_is_never_the_answer():

@@ -115,7 +115,8 @@ def test_two_processes_give_one_processs_result(command, model_folder, monkeypat
         "from concept_select import cli\nfrom concept_select.lm import kernels\nkernels.supported = lambda _: "
         "['float32']\ncli.main()"
     )
-    line = f"pipeline --dataset rows.csv --model {model_folder} --steps 6 --batch-size 5 --budget 4000 --test-size 21 --json"
+    line = f"pipeline --dataset rows.csv --model {model_folder} --steps 6 --batch-size 5 --budget 4000"
+    line += " --test-size 21 --json"
     one = command(line, "--run", "one").json
     launch = [
         sys.executable,

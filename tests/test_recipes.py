@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from recipes import selection, speed, tables, waits
+from concept_select.lm import loading
+from recipes import checks, selection, speed, tables, waits
 
 
 def quick(recipe, folder, monkeypatch, *arguments):
@@ -41,3 +42,14 @@ def test_selection_resumes(tmp_path, monkeypatch, model_folder):
 
 def test_waits(tmp_path, monkeypatch):
     assert {row["through"] for row in quick(waits, tmp_path, monkeypatch)} == {"command", "library"}
+
+
+@pytest.mark.real_data
+def test_checks(tmp_path, monkeypatch, model_folder):
+    monkeypatch.setitem(loading._HUB_IDS, "gpt2", model_folder)
+    assert [row["check"] for row in quick(checks, tmp_path, monkeypatch)] == [
+        "baseline",
+        "prefix",
+        "precision",
+        "precision",
+    ]

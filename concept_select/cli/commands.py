@@ -158,7 +158,7 @@ def explain(
     """Show how the picks and the concept change the model's reading of one text."""
     folder = Run.open(run)
     picks = folder.require_picks(folder.task(task).name)
-    explanation = cs.explain(picks, text, model=loading.named(folder.model.name, folder.model), options=option or ())
+    explanation = cs.explain(picks, text, model=loading.run_model(folder), options=option or ())
     printing.explanation(explanation, json)
 
 
@@ -173,10 +173,8 @@ def report(
 ) -> None:
     """Write the evidence as one HTML file that needs no network."""
     folder = Run.open(run)
-    printing.say(
-        "Report: "
-        f"{write_report(folder, task, out, model=loading.named(folder.model.name, folder.model), plots_as=plots, progress=True)}"
-    )
+    page = write_report(folder, task, out, model=loading.run_model(folder), plots_as=plots, progress=True)
+    printing.say(f"Report: {page}")
     _next("export --to text", run, task)
 
 
@@ -218,9 +216,7 @@ def pipeline(
     evaluation = steps.evaluate(
         folder, concept, picks, task, evaluating, loading, pool=picking.pool, budget=picking.budget
     )
-    if not is_main_process():
-        return
-    page = write_report(folder, model=loading.named(folder.model.name, folder.model), progress=True)
+    page = write_report(folder, model=loading.run_model(folder), progress=True)
     parts = [
         printing.concept(concept, folder.folder),
         printing.picks(picks),

@@ -13,6 +13,7 @@ from concept_select.evaluator import METHODS, TEST_SIZE
 from concept_select.learner import Settings
 from concept_select.lm.loading import DEFAULT_MODEL, Named
 from concept_select.prompts import DEFAULT_FORMAT, TEMPLATES
+from concept_select.run import Run
 from concept_select.selection.methods import DEFAULT, FIXED
 from concept_select.selection.selection import BUDGET, POOL
 from concept_select.task import K, Task
@@ -64,6 +65,9 @@ class Loading:
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run code from the model's repository.")] = (
         False
     )
+
+    def run_model(self, run: Run) -> Named:
+        return self.named(run.model.name, run.model)
 
     def named(self, name: str, learned: Named | None = None) -> Named:
         """A folder is remembered by its full path. The run's own model keeps the run's choice of chat."""

@@ -82,6 +82,8 @@ def _doubts(task: Task) -> list[str]:
             "Test labels that no training row has, and so count as wrong: "
             f"{', '.join(summary['unseen_test_labels'][:10])}."
         )
+    for alike in summary["lookalike_labels"]:
+        lines.append(f"These count as different labels: {', '.join(map(repr, alike))}. Merge them with --labels.")
     if summary["labels_are_codes"]:
         lines.append(
             f"The labels are codes, which tell a model little. Give words with --labels, as in {task.labels[0]}=word."
@@ -98,7 +100,8 @@ def concept(learned: Concept, folder: Path) -> str:
     for name, form in learned.formats.items():
         line = f"{name}: {form.name} format, {form.direction}."
         if found := about["held_back"][name]:
-            line += f" As a prefix the concept gets {found['accuracy']:.1%} of {found['n']} held-back rows; the commonest label gets {found['commonest']:.1%}."
+            line += f" As a prefix the concept gets {found['accuracy']:.1%} of {found['n']} held-back rows;"
+            line += f" the commonest label gets {found['commonest']:.1%}."
         lines.append(line)
     return "\n".join(lines)
 
@@ -120,7 +123,8 @@ def picks(chosen: Picks) -> str:
 
 def evaluation(result: Evaluation, with_prompt: bool) -> str:
     size, seeds = result.results[0]["n"], len({each["seed"] for each in result})
-    title = f"{result.task}: k = {result.settings['k']}, {result.format.name} format, {result.format.direction}, {size} test rows, {seeds} seed{'s' * (seeds > 1)}"
+    title = f"{result.task}: k = {result.settings['k']}, {result.format.name} format, {result.format.direction}"
+    title += f", {size} test rows, {seeds} seed{'s' * (seeds > 1)}"
     return "\n".join(
         [
             *[result.settings["prompt"] + "\n"] * with_prompt,

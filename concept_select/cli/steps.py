@@ -42,9 +42,7 @@ def pick(run: Run, concept: cs.Concept, task: Task, options: Picking, loading: L
         "pin": _examples(options.pin, task),
         "exclude": _examples(options.exclude, task),
     }
-    picks = cs.pick(
-        concept, task, model=loading.named(run.model.name, run.model), seed=seed, work=run.work(progress=True), **given
-    )
+    picks = cs.pick(concept, task, model=loading.run_model(run), seed=seed, work=run.work(progress=True), **given)
     picks = replace(picks, settings=picks.settings | {"command": _command()})
     run.add(picks)
     return picks
@@ -63,7 +61,7 @@ def evaluate(
         picks,
         task,
         concept=concept,
-        model=loading.named(run.model.name, run.model),
+        model=loading.run_model(run),
         models=[loading.named(name.strip(), run.model) for name in (options.models or run.model.name).split(",")],
         methods=options.methods,
         test_size=options.test_size,

@@ -95,6 +95,10 @@ def find(table: Table, layout: Layout) -> Columns:
         options = listed[:1] or (lettered if len(lettered) > 1 and ANSWERS.union(["label"]) & set(names) else [])
     free = [at for at in range(len(names)) if values[at] and at not in texts + options]
 
+    for at, name in enumerate(names):
+        if name in ("text", "label") and not values[at] and not (texts if name == "text" else layout.label_column):
+            raise InputError(f"The {name} column of {table.source} is empty. Fill it, or give another --{name}-column.")
+
     def named(*groups: Sequence[str] | frozenset[str]) -> list[int]:
         return next(filter(None, ([at for at in free if names[at] in group] for group in groups)), [])
 

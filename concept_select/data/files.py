@@ -62,7 +62,7 @@ def read_file(path: Path, layout: Layout) -> Table:
         raise InputError(f"{path} cannot be read as {layout.encoding} ({error}). Give another --encoding.") from None
     del content
     text = text.lstrip("\ufeff").rstrip("\x1a")
-    if "\0" in text:
+    if 50 * text.count("\0") > len(text) + 50:  # a stray one, from a fixed-width export, is just text
         raise InputError(
             f"{path} is not text, xlsx or Parquet. Save it as one of {', '.join(SUFFIXES)}, or give its --encoding."
         )
@@ -150,6 +150,8 @@ def _workbook(path: Path, content: bytes, layout: Layout) -> Table:
             if sum(sum(cell is not None for cell in cells) > 1 for _, cells in rows) > 1:
                 width = max(len(cells) for _, cells in rows)
                 sheets[sheet.title] = [(place, (*cells, *[None] * (width - len(cells)))) for place, cells in rows]
+    if not sheets and layout.config in (None, *book.sheetnames):
+        raise InputError(f"{path} has no rows with both a text and a label. It needs two filled columns.")
     if len(sheets) != 1:
         raise InputError(
             f"{path} has {len(sheets) or 'no'} sheets with a table to read. Name one with --sheet: "

@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -158,6 +159,11 @@ def _summary(
     train, counts = splits[0], Counter(row.label for row in labelled[0])
     lengths = [len(row.text) for row in labelled[0]]
 
+    spelt: dict[str, list[str]] = {}
+    for label in labels:
+        folded = unicodedata.normalize("NFKC", label).casefold()
+        spelt.setdefault(re.sub(r"[\s_]|[.!,;:]+$", "", folded), []).append(label)
+
     def title(at: int) -> str:
         return train.table.columns[at] or str(at + 1)
 
@@ -183,6 +189,7 @@ def _summary(
         "characters": {"shortest": min(lengths), "median": statistics.median_low(lengths), "longest": max(lengths)},
         "labels_are_codes": bool(labels)
         and all(re.fullmatch(r"(?i)(label|class|[a-z]{0,2})[-_ ]?[-\d.]+|[a-z]", label) for label in labels),
+        "lookalike_labels": [alike for alike in spelt.values() if len(alike) > 1],
         "left_out": [entry(split, reason, places) for split in splits for reason, places in split.left_out.items()],
         "kept_with_doubt": [
             entry(split, "text in an unnamed column", split.strays) for split in splits if split.strays

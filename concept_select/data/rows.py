@@ -169,7 +169,10 @@ def _words(given: str | Sequence[str] | Mapping[Any, str], keys: list[str]) -> d
                 f"Pair them up, as in {keys[0]}={words[0]}."
             )
     mapping = {_label_key(str(key).strip()): word.strip() for key, word in given.items()}
-    if missing := [key for key in keys if not mapping.get(key)]:
+    if unknown := [key for key in mapping if key not in keys and not key.lstrip("-").isdecimal()]:
+        raise InputError(f"--labels names {unknown[0]!r}, which is no label here. Use some of: {', '.join(keys[:10])}.")
+    # A word may stay as it is, but an id must have one.
+    if missing := [key for key in keys if not mapping.get(key, "" if key.lstrip("-").isdecimal() else key)]:
         raise InputError(
             f"--labels has no word for {', '.join(missing[:10])}. Add one for each, as in {missing[0]}=word."
         )

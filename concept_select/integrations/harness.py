@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
+from concept_select.answers import NUMBER, final_number
 from concept_select.errors import InputError, first_line
 from concept_select.lm.loading import Named
 from concept_select.picks import Picks
-from concept_select.reading import NUMBER, final_number
 from concept_select.storage import fingerprint
 from concept_select.task import Row, Task, text_key
 

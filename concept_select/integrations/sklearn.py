@@ -7,9 +7,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 import concept_select as cs
+from concept_select.fitting import Job
 from concept_select.lm.loading import DEFAULT_MODEL
 from concept_select.metrics import softmax
-from concept_select.reading import Job, likelihoods
+from concept_select.reading import likelihoods
 from concept_select.task import K, Row
 
 

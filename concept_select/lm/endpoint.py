@@ -84,7 +84,8 @@ class Endpoint:
             "echo", [request.prompt.text() + request.target for request in requests], self._scored, BATCH, work
         )
         sizes = [_suffix(tokens, request.target) for (tokens, _), request in zip(echoes, requests, strict=True)]
-        # Tokens that split a character or span the boundary do not spell the target. The prompt alone then shows where it starts.
+        # Tokens that split a character or span the boundary do not spell the target.
+        # The prompt alone then shows where it starts.
         unclear = [at for at, size in enumerate(sizes) if not size]
         for at, (before, _) in zip(
             unclear,

@@ -1,8 +1,5 @@
 """Models by name. A name can be checked without loading its weights."""
 
-import ctypes
-import gc
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +10,9 @@ lazy import huggingface_hub
 lazy import torch
 lazy import transformers
 
+from concept_select.concepts import Concept
 from concept_select.errors import InputError, first_line
+from concept_select.lm import memory
 from concept_select.lm.endpoint import SERVED, Endpoint
 from concept_select.lm.protocol import Precision, Reader
 lazy from concept_select.lm import distributed
@@ -37,8 +36,8 @@ class Named:
     def check(self) -> None:
         if self.name.startswith(SERVED):
             Endpoint.check(self.name)
-        elif Path(self.name).is_dir():
-            if not (Path(self.name) / "config.json").is_file():
+        elif Path(self.source).is_dir():
+            if not (Path(self.source) / "config.json").is_file():
                 raise InputError(
                     f"The folder {self.name} has no config.json. Give a folder that `save_pretrained` wrote."
                 )
@@ -55,7 +54,7 @@ class Named:
         self.check()
         if self.name.startswith(SERVED):
             return Endpoint(self.name)
-        _keep_freed_memory()
+        memory.keep_freed()
         device = distributed.device()
         spread = device.type == "cuda" and distributed.alone()
         with _naming_model(self.name), _no_bars():
@@ -115,8 +114,9 @@ class Loaded:
 
     def get(self, model: Model) -> Reader:
         if not self.holds(model):
-            self.asked = self.lm = None
-            gc.collect()
+            if self.asked is not None:
+                self.asked = self.lm = None
+                memory.return_freed()
             self.asked, self.lm = _named(model), load_model(model)
         return self.lm
 
@@ -129,6 +129,10 @@ def load_local(model: Model) -> LocalModel:
             "Use it as a reader instead."
         )
     return lm
+
+
+def learned_on(concept: Concept) -> Named:
+    return Named(concept.model, chat=concept.learning["chat"])
 
 
 def name_of(model: Model) -> str:
@@ -171,11 +175,3 @@ def _no_bars() -> Iterator[None]:
         yield
     finally:
         transformers.logging.set_tqdm_hook(previous)
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each layer's activations to the system, and the page faults cost a fifth of the time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)

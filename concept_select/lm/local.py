@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from concept_select.errors import InputError
-from concept_select.lm import architectures, distributed, generation, kernels
+from concept_select.lm import architectures, distributed, generation, kernels, memory
 from concept_select.lm.packed import PackedEngine
 from concept_select.lm.packing import Ids, Scored, walk
 from concept_select.lm.padded import PaddedEngine
@@ -44,7 +44,7 @@ class LocalModel:
     def __init__(
         self, model: Any, tokenizer: Any, name: str, *, chat: bool = True, fast: Precision | None = None
     ) -> None:
-        self.model, self.name = model, name
+        self.model, self.name, self.chat = model, name, chat
         self.encoder = Encoder(tokenizer, chat=chat)
         self.embeddings: Tensor = model.get_input_embeddings().weight.detach()
         self.tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
@@ -215,11 +215,14 @@ class LocalModel:
             sample = self.encoder.prompt(Prompt(_SAMPLE))[: self.window]
             with torch.no_grad():
                 self._engines[key] = PackedEngine(self.model, self.parts, precision, sample, packed=self._packed)
+            if self.parameters > _SMALL:
+                memory.return_freed()
         return self._engines[key]
 
     def release(self) -> None:
         """Free the copied weights. They are made again when needed."""
         self._engines.clear()
+        memory.return_freed()
 
     def _identity(self, soft: Tensor | None) -> str:
         return fingerprint(

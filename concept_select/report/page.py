@@ -8,6 +8,7 @@ import jinja2
 
 from concept_select.errors import InputError
 from concept_select.explainer import disputed, explain
+from concept_select.lm import distributed
 from concept_select.lm.loading import Model
 from concept_select.picks import Picks
 from concept_select.report import plots
@@ -16,6 +17,7 @@ from concept_select.run import Run
 from concept_select.scorer import load_for
 from concept_select.storage import write_bytes
 from concept_select.terminal import inert
+from concept_select.work import is_main_process
 
 _EXPLAINED = 3
 
@@ -32,6 +34,7 @@ def write_report(
     """Write the report for a run's latest picks. `plots_as` also saves each plot beside it, as "png" or "svg"."""
     if plots_as not in (None, "png", "svg"):
         raise InputError(f"Plots are saved as png or svg, not {plots_as!r}.")
+    distributed.from_main(None)  # other processes wait here for what the main one is still writing
     run = run if isinstance(run, Run) else Run.open(run)
     rows, concept = run.task(task), run.concept()
     picks, several = run.require_picks(rows.name), len(concept.formats) > 1
@@ -75,6 +78,8 @@ def write_report(
         prompt=picks.prompt("{text}", ["{options}"]) if picks.format.direction == "direct" else None,
         commands="\n".join(dict.fromkeys(command for command in commands if command)),
     )
+    if not is_main_process():
+        return path
     write_bytes(path, page.encode())
     for name, figure in figures.items() if plots_as else ():
         write_bytes(path.with_name(f"{path.stem}-{name}.{plots_as}"), plots.render(figure, str(plots_as)))

@@ -7,7 +7,8 @@ from collections import Counter
 from math import log
 
 from concept_select.errors import InputError
-from concept_select.reading import Job, affordable, read
+from concept_select.fitting import Job, affordable
+from concept_select.reading import read
 from concept_select.scorer import orders
 from concept_select.selection.selection import Selection
 from concept_select.task import Rows

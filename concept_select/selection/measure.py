@@ -7,10 +7,11 @@ lazy import numpy as np
 lazy from sklearn.base import BaseEstimator, ClassifierMixin
 lazy from sklearn.metrics import get_scorer
 
+from concept_select.answers import is_right
 from concept_select.errors import InputError, first_line
 from concept_select.selection.selection import Measure
 from concept_select.task import Row, Task
-lazy from concept_select import metrics, reading
+lazy from concept_select import metrics
 
 SOFTNESS = 0.4  # of the scores' spread: a near miss says more about a set than a wide one
 _VARIETY = 1 / 3  # of the rows outside the commonest label: fewer such predictions than this lose value
@@ -40,7 +41,7 @@ def values(
 def as_scores(task: Task, row: Row, said: str | None, sure: float) -> list[float]:
     """A generated answer as scores. One that is no valid answer goes to a wrong choice, so that it counts as wrong."""
     if task.kind == "text":
-        return [float(reading.is_right(task, row, said))]
+        return [float(is_right(task, row, said))]
     names = task.choices(row)
     said = said if said is not None else names[names.index(row.label) - 1]
     return [sure * (name == said) for name in names]

@@ -42,11 +42,12 @@ def pick(
     """Choose k demonstrations from the task's pool. The model is the concept's by default.
 
     `pin` and `exclude` take row ids or (text, label) pairs. `measure` is a scikit-learn scorer's name, or a
-    function of (true labels, predicted labels) where more is better. `audit=False` skips the comparison with random sets.
+    function of (true labels, predicted labels) where more is better.
+    `audit=False` skips the comparison with random sets.
     """
     check_pick(task, method, k, pool, budget, max_tokens, measure, has_concept=concept is not None)
     form = concept.format(task.name) if concept else task.formats[0]
-    model = model or (concept.model if concept else loading.DEFAULT_MODEL)
+    model = model or (loading.learned_on(concept) if concept else loading.DEFAULT_MODEL)
     loading.check(verify_with or model)
     pinned, barred = as_rows(pin, task), as_rows(exclude, task, lenient=True)
     if len(pinned) > k or _texts(pinned) & _texts(barred):

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from concept_select import metrics
+from concept_select.fitting import Fitter, Job, row_cost
 from concept_select.lm.endpoint import SERVED
 from concept_select.lm.protocol import Reader
 from concept_select.prompts import Format
-from concept_select.reading import Fitter, Job, announce, likelihoods, read, row_cost
+from concept_select.reading import announce, likelihoods, read
 from concept_select.selection import measure
 from concept_select.selection.selection import Selection
 from concept_select.task import Row, Rows, stratified
@@ -116,7 +117,7 @@ class Race:
     def judge(
         self, sets: Sequence[Rows], rows: Sequence[Row], *, exact: bool = False, screened: Sequence[Row] = ()
     ) -> list[Rows]:
-        """The sets, best first, counting rows `screened` earlier too. One that gives every row the same answer comes last."""
+        """The sets, best first, on these rows and those `screened` earlier. One with a single answer comes last."""
         scores = self.scores(sets, rows, exact=exact)
         if earlier := [row for row in screened if row not in rows]:
             scores, rows = np.concatenate([scores, self.scores(sets, earlier)], 1), [*rows, *earlier]

@@ -9,13 +9,13 @@ from typing import Any
 from concept_select import scorer
 from concept_select.concepts import Concept
 from concept_select.errors import InputError
+from concept_select.fitting import Fitter
 from concept_select.lm.loading import Loaded, Model
 from concept_select.lm.protocol import Reader
 from concept_select.prompts import Format
 from concept_select.task import Row, Rows, Task
 from concept_select.work import Work
 lazy from concept_select.lm.local import LocalModel
-lazy from concept_select.reading import Fitter
 
 BUDGET = 150_000
 POOL = 100

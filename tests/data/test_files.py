@@ -66,6 +66,12 @@ def test_f4_case_and_outer_spaces_make_no_new_label():
     assert cs.load_task(INPUTS / "f4-label-spelling.csv").summary["labels"] == {"negative": 3, "positive": 3}
 
 
+def test_lookalike_labels_are_pointed_out_and_can_be_merged(saved):
+    path = saved("text,label\na b,billing\nc d\0,billing.\ne f,other\ng h,other\n")
+    assert cs.load_task(path).summary["lookalike_labels"] == [["billing", "billing."]]
+    assert read(path, labels="billing.=billing")[1:3] == [("c d\0", "billing"), ("e f", "other")]
+
+
 def test_f5_rows_that_are_left_out_are_named(saved):
     assert read(INPUTS / "f5-empty-cells.csv") == CLEAN
     path = saved((INPUTS / "f5-empty-cells.csv").read_text(encoding="utf-8") + "one, too many,billing\n")
@@ -81,6 +87,7 @@ def test_f5_rows_that_are_left_out_are_named(saved):
         ("text,label\n" + "".join(f"row {n},id{n}\n" for n in range(30)), "like ids"),
         ("text,label\n", "no rows"),
         ("", "no rows"),
+        ("text,label\na b,\nc d,\n", "label column of .* is empty"),
         ("just text\nmore text\n", "one column"),
         ('text,label\n"never closed,x\nb,y\n', "line 2: a quote"),
         ("subject,body,label\nhi there,a b,x\nhello you,c d,y\n", "--text-column: 1 'subject', 2 'body'"),

@@ -52,7 +52,7 @@ def test_langchain(awkward, picks):
 def test_dspy(awkward, picks, lm):
     student = dspy.ChainOfThought("ticket -> team")
     first, second = (ConceptSelect(each).compile(student) for each in (awkward, picks))
-    reader = DummyLM([dict.fromkeys(student.predictors()[0].signature.output_fields, "good")])
+    reader = DummyLM([{"plan": "so", "team": "good"}])
     with dspy.context(lm=reader):
         first(ticket=QUERY)
     sent = "".join(message["content"] for message in reader.history[-1]["messages"])

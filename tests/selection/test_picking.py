@@ -62,7 +62,7 @@ def test_test_labels_change_no_pick(lm):
 
 
 class Planted:
-    """A reader with a known best set: it leans to the labels shown, and each "bright" demonstration makes it sharper."""
+    """A reader with a known best set: it leans to the labels shown, and "bright" ones make it sharper."""
 
     name, window, can_score, parts = "planted", 10_000, True, True
 
