@@ -1,22 +1,18 @@
 """How the picks and the concept change a model's reading of one text."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from concept_select.concepts import Concept
 from concept_select.errors import InputError
-from concept_select.fitting import Fitter, Job, affordable
+from concept_select.fitting import Fitter, Job
 from concept_select.lm.loading import Model, load_model
 from concept_select.metrics import softmax
 from concept_select.picks import Picks
 from concept_select.prompts import Prompt
-from concept_select.reading import likelihoods, read
+from concept_select.reading import likelihoods
 from concept_select.results import Explanation, Token
-from concept_select.task import Row, Task
+from concept_select.task import Row
 from concept_select.work import Work
-lazy from concept_select.lm.local import LocalModel
-
-_DISPUTE_TOKENS = 6_000
 
 
 def explain(picks: Picks, text: str, *, model: Model | None = None, options: Sequence[str] = ()) -> Explanation:
@@ -54,24 +50,3 @@ def explain(picks: Picks, text: str, *, model: Model | None = None, options: Seq
     kept = before.rstrip(" ")
     found = lm.alternatives(Prompt(kept), before[len(kept) :] + fitter.clip(text).strip())
     return Explanation(text, labels, probabilities, [Token(*each) for each in found])
-
-
-class Dispute(NamedTuple):
-    row: Row
-    probability: float  # of its label, by the concept
-    instead: str
-
-
-def disputed(concept: Concept, task: Task, lm: LocalModel, work: Work, most: int = 10) -> list[Dispute]:
-    """Among some training rows, those whose label the concept finds least likely."""
-    prefixed, form = lm.with_prefix(concept.tokens(task.name)), concept.format(task.name)
-    rows = affordable(lm, task, form, task.held_back + task.pool, _DISPUTE_TOKENS)
-    with work.stage("Looking for disputed labels"):
-        found = read(prefixed, task, form, [Job((), row) for row in rows], work=work)
-    assert found.scores is not None
-    disputes = [
-        Dispute(row, float(shares[task.choices(row).index(row.label)]), str(said))
-        for row, shares, said in zip(rows, softmax(found.scores), found.predictions, strict=True)
-        if said != row.label
-    ]
-    return sorted(disputes, key=lambda each: each.probability)[:most]

@@ -7,11 +7,11 @@ from typing import Any
 import jinja2
 
 from concept_select.errors import InputError
-from concept_select.explainer import disputed, explain
+from concept_select.explainer import explain
 from concept_select.lm import distributed
 from concept_select.lm.loading import Model
 from concept_select.picks import Picks
-from concept_select.report import plots
+from concept_select.report import findings, plots
 from concept_select.results import Evaluation
 from concept_select.run import Run
 from concept_select.scorer import load_for
@@ -43,8 +43,6 @@ def write_report(
     path = path / "report.html" if path.is_dir() else path
 
     figures = {"learning": plots.learning_curve(concept)}
-    if picks.audit:
-        figures["random"] = plots.among_random(picks.audit)
     reader = None
     if evaluation:
         figures["methods"] = plots.methods(evaluation)
@@ -55,10 +53,12 @@ def write_report(
     if several:
         figures["map"] = plots.concept_map(concept)
 
-    doubts, explanations = [], []
+    doubts, explanations, standing = [], [], None
     if rows.kind != "text":
         lm = load_for(concept, model or run.model)
-        doubts = disputed(concept, rows, lm, run.work(progress=progress))
+        if standing := findings.among_random(picks, rows, lm, run.work(progress=progress)):
+            figures["random"] = plots.among_random(standing)
+        doubts = findings.disputed(concept, rows, lm, run.work(progress=progress))
         explanations = [
             (row, explain(picks, row.text, model=lm, options=row.options))
             for row in rows.audit[:: max(1, len(rows.audit) // _EXPLAINED)][:_EXPLAINED]
@@ -74,6 +74,7 @@ def write_report(
         reader=reader,
         images={name: base64.b64encode(plots.render(figure, "svg")).decode() for name, figure in figures.items()},
         doubts=doubts,
+        standing=standing,
         explanations=explanations,
         prompt=picks.prompt("{text}", ["{options}"]) if picks.format.direction == "direct" else None,
         commands="\n".join(dict.fromkeys(command for command in commands if command)),

@@ -11,6 +11,7 @@ from matplotlib.text import Text
 lazy from sklearn.manifold import TSNE
 
 from concept_select.concepts import Concept
+from concept_select.report.findings import Standing
 from concept_select.results import Evaluation
 from concept_select.terminal import inert
 
@@ -27,15 +28,15 @@ def render(figure: Figure, kind: str) -> bytes:
     return content.getvalue()
 
 
-def among_random(audit: dict[str, Any]) -> Figure:
+def among_random(standing: Standing) -> Figure:
     figure, (axes,) = _figure(2.6)
-    values = 100 * np.array(audit["random_sets"])
+    values = 100 * np.array(standing.random_sets)
     stacked = Counter[float]()
     for value in values.round():
         stacked[value] += 1
         axes.plot(value, stacked[value], "o", color=_GREY)
-    axes.axvline(100 * audit["uniform"]["accuracy"], color=_GREY, linestyle="--", label="random sets, pooled")
-    axes.axvline(100 * audit["picked"]["accuracy"], color=_OURS, linewidth=2.5, label="the picks")
+    axes.axvline(values.mean(), color=_GREY, linestyle="--", label="random sets, mean")
+    axes.axvline(100 * standing.picks, color=_OURS, linewidth=2.5, label="the picks")
     axes.set(xlabel="accuracy on audit rows (%)", xlim=(-3, 103), ylim=(0, max(stacked.values()) + 1), yticks=[])
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

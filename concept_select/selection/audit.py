@@ -1,6 +1,5 @@
 """Measure chosen demonstrations against random sets, on rows that chose nothing."""
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -31,9 +30,6 @@ def audit(selection: Selection, chosen: Rows, audit_rows: Rows) -> dict[str, Any
     fixed = bool(task.labels)
     truth, outcomes = metrics.outcomes([job.row.label for job in jobs], said, right, fixed=fixed)
     truth, ours, theirs = truth[: len(rows)], outcomes[: len(rows)], outcomes[len(rows) :]
-    blocks = defaultdict(list)
-    for at, each in enumerate(sets):
-        blocks[each].append(at)
     return {
         "model": lm.name,
         "n": len(rows),
@@ -41,5 +37,4 @@ def audit(selection: Selection, chosen: Rows, audit_rows: Rows) -> dict[str, Any
         "uniform": metrics.levels(truth, theirs, fixed=fixed),
         "gains": metrics.paired_gain(truth, ours, theirs, rows, sets, fixed=fixed),
         "only_label": metrics.only_label(truth, ours),
-        "random_sets": [sum(right[len(rows) + at] for at in block) / len(block) for block in blocks.values()],
     }
