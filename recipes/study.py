@@ -19,6 +19,7 @@ from recipes.selection import PAPER
 METHODS = ["uniform", "similar", "paper", "concept", "verified"]
 READERS = ["gpt2", "gpt2-medium", "gpt2-large"]
 POOL = 100  # as published
+LEARNING = {"steps": 360, "batch_size": 32}  # four rows of each task in a step, and about 40,000 tokens of each in all
 TEST_SIZE = {"dbpedia": 56}  # the published format reads each of its rows 14 times
 PUBLISHED = {  # accuracy on the sets of PAPER, by Wang et al. 2023
     ("gpt2", "uniform"): (69.7, 52.9, 61.9, 48.0, 35.3, 26.4, 64.1, 71.0),
@@ -39,7 +40,7 @@ PUBLISHED = {  # accuracy on the sets of PAPER, by Wang et al. 2023
 def learned(tasks: list[Any], options: argparse.Namespace) -> Any:
     path = options.out.with_name("concepts") / f"{options.out.stem}-{Path(options.picker).name}.safetensors"
     if not path.exists():
-        length: dict[str, Any] = {"steps": 1} if options.quick else {"steps": 100_000} if options.full else {}
+        length: dict[str, Any] = {"steps": 1} if options.quick else {"steps": 100_000} if options.full else LEARNING
         work = cs.Work(options.journal / "learning.sqlite", progress=True)
         cs.learn(tasks, model=options.picker, work=work, **length).save(path)
     return cs.Concept.load(path)

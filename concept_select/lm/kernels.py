@@ -64,14 +64,13 @@ class Linear:
 
     @cached_property
     def transposed(self) -> Tensor:
-        # A third float32 copy would not fit a laptop, and is little faster.
-        return self.source.T if self.dtype == torch.float32 else onednn.prepack(self.source.T.to(self.dtype))
+        return onednn.prepack(self.source.T.to(self.dtype))
 
     def backward(self, gradient: Tensor) -> Tensor:
         gradient = gradient.to(self.dtype)
-        if self.fused and (self.packed or self.dtype == torch.float32):
-            return onednn.linear(gradient, self.transposed, None)
-        return gradient @ self.weight
+        if self.fused and self.dtype == torch.float32:  # a third copy would not fit a laptop, and is little faster
+            return _product(gradient, self.source.float())
+        return onednn.linear(gradient, self.transposed, None) if self.fused and self.packed else gradient @ self.weight
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         x = x.to(self.dtype)
@@ -84,6 +83,11 @@ class Linear:
         else:
             y = onednn.linear(x, self.weight, self.bias, self.activation)
         return y if residual is None else residual + y.float()
+
+
+def _product(x: Tensor, matrix: Tensor) -> Tensor:
+    """oneDNN reads one layout in place. It would copy the other on every call, which costs more than a short product."""
+    return onednn.linear(x, matrix.T, None) if matrix.T.is_contiguous() else x @ matrix
 
 
 class _Frozen(torch.autograd.Function):

@@ -85,9 +85,12 @@ class LocalModel:
         return view
 
     def for_learning(self) -> Self:
-        """The same model, fast in the precision that has gradients. A large one keeps a single copy of its weights."""
+        """The same model, fast in the precision that has gradients. A large one keeps a single copy of its weights.
+
+        In float32 that copy can be the packed one, since the backward pass reads the model's own weights.
+        """
         view = copy.copy(self)
-        view.screening, view._packed = self.learning, self.parameters <= _SMALL
+        view.screening, view._packed = self.learning, self.learning == "float32" or self.parameters <= _SMALL
         return view
 
     def loglikelihood(self, pairs: Sequence[tuple[str, str]], *, fast: bool = False) -> list[float]:
