@@ -41,7 +41,7 @@ class Settings:
     steps: int | None = None  # exactly this many, in place of the budget and the stopping rule
     budget: int = 40_000  # tokens for each task
     tokens: int = 10  # in a concept
-    batch_size: int | None = None  # 16 with `steps`; otherwise as few as 4, since more steps learn more per token
+    batch_size: int | None = None  # 16 with `steps`; otherwise as few as 4 a task: more steps learn more per token
     rate: float = 1e-2
     start: Literal["words", "vocabulary"] | None = None  # by default words, and the published start in the paper format
     seed: int = 0
@@ -155,7 +155,8 @@ def _plan(examples: _Examples, options: Settings) -> tuple[int, int, int]:
     sample = [examples.encode(*pair) for pair in islice(examples.stream(), 64)]
     per_row = examples.lm.cost(sample) / len(sample)
     rows = min(options.budget * len(tasks) / per_row, _EPOCHS * sum(len(task.fit) for task in tasks))
-    size = options.batch_size or (16 if options.steps else max(4, min(16, round(rows / len(tasks) / 400))))
+    each = max(4, min(16, round(rows / len(tasks) / 400)))  # a task's rows in a step share its concept's tokens
+    size = options.batch_size or (16 if options.steps else each * len(tasks))
     return options.steps or math.ceil(rows / size), size, round(size * per_row)
 
 
