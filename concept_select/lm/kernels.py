@@ -11,6 +11,7 @@ from concept_select.lm import onednn
 from concept_select.lm.architectures import Map
 from concept_select.lm.protocol import Precision
 
+_WIDE, _SHORT = 1024, 8  # a model's width, and a target's tokens
 _ACTIVATIONS: dict[str | None, Map] = {
     None: lambda x: x,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -29,14 +30,18 @@ def supported(device: torch.device) -> list[Precision]:
         has = torch.cpu.get_capabilities()
         if has.get("avx512_bf16") or has.get("amx_bf16"):
             found.append("bfloat16")
-        if has.get("avx512_vnni") or has.get("avx_vnni"):  # without VNNI, int8 sums saturate
-            found.append("int8")
+        found.append("int8")
     return found
 
 
-def fastest(native: list[Precision], width: int) -> Precision:
-    """For screening. In a narrow model, quantising the activations costs what int8 saves over bfloat16."""
-    return "bfloat16" if "bfloat16" in native and width < 1024 else native[-1]
+def fastest(native: list[Precision], width: int, target_tokens: float) -> Precision:
+    """For screening. In a narrow model, quantising the activations costs what int8 saves over bfloat16.
+
+    Its error there can also rival the margin between labels: along a long target, or with seven-bit weights.
+    """
+    if width < _WIDE and ("bfloat16" in native or target_tokens > _SHORT or onednn.weight_reach() < 128):
+        return [precision for precision in native if precision != "int8"][-1]
+    return native[-1]
 
 
 def _rough(activation: str | None) -> str | None:
@@ -86,7 +91,7 @@ class Linear:
 
 
 def _product(x: Tensor, matrix: Tensor) -> Tensor:
-    """oneDNN reads one layout in place. It would copy the other on every call, which costs more than a short product."""
+    """oneDNN reads one layout in place. It copies the other on every call, which costs more than a short product."""
     return onednn.linear(x, matrix.T, None) if matrix.T.is_contiguous() else x @ matrix
 
 
@@ -118,23 +123,22 @@ class Int8Linear:
         smoothed = torch.addcmul(self.shift, inputs, self.gain)
         below, above = -smoothed.amin(1).mean(), smoothed.amax(1).mean()
         self.zero = round(float((255 * below / (below + above + 1e-12)).clamp(16, 239)))
-        rounded, scales = _quantise(weight * smoothing, 128)
+        reach = onednn.weight_reach()
+        rounded, scales = _quantise(weight * smoothing, reach, reach - 1)
         self.weight, self.scales = onednn.prepack(rounded), scales.flatten()
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        rounded, scales = _quantise(torch.addcmul(self.shift, x.float(), self.gain), self.zero)
+        rounded, scales = _quantise(torch.addcmul(self.shift, x.float(), self.gain), self.zero, 255 - self.zero)
         y = onednn.linear_int8(rounded, self.zero, self.weight, self.scales, self.zeros)
         y = self.activation(torch.addcmul(self.bias, y, scales, out=y))
         return y if residual is None else y.add_(residual)
 
 
-def _quantise(rows: Tensor, zero: int) -> tuple[Tensor, Tensor]:
-    """Overwrites `rows`, and returns them as int8 with one scale each. `zero` steps lie below 0."""
-    scales = torch.maximum(rows.amax(1, keepdim=True) / (255 - zero), rows.amin(1, keepdim=True) / -zero).clamp_min_(
-        1e-12
-    )
-    return rows.mul_(1 / scales).add_(zero - 128).round_().to(torch.int8), scales
+def _quantise(rows: Tensor, below: int, above: int) -> tuple[Tensor, Tensor]:
+    """Overwrites `rows`, and returns them with one scale each. Their steps below and above 0 are centred in int8."""
+    scales = torch.maximum(rows.amax(1, keepdim=True) / above, rows.amin(1, keepdim=True) / -below).clamp_min_(1e-12)
+    return rows.mul_(1 / scales).add_((below - above - 1) // 2).round_().to(torch.int8), scales
 
 
 def build(

@@ -23,6 +23,12 @@ def serves(device: torch.device) -> bool:
     )
 
 
+def weight_reach() -> int:
+    """The largest size of an int8 weight. Without VNNI, two products with 255 must fit 16 bits together."""
+    has = torch.cpu.get_capabilities()
+    return 128 if has.get("avx512_vnni") or has.get("avx_vnni") else 64
+
+
 def prepack(weight: Tensor) -> Tensor:
     if weight.dtype == torch.int8:
         return torch.ops.onednn.qlinear_prepack(weight.contiguous(), [_ROWS, weight.shape[1]])

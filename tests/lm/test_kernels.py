@@ -39,12 +39,46 @@ def test_private_kernels_equal_the_public_operators(layer, precision, packed, ac
         torch.testing.assert_close(ours, theirs, atol=TOLERANCE[precision], rtol=0)
 
 
+@pytest.mark.skipif("int8" not in kernels.supported(torch.device("cpu")), reason="needs int8")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_int8_sums_of_the_largest_numbers_do_not_saturate(sign):
+    weight, inputs = sign * torch.ones(32, 64), torch.tensor([[1.0], [-1.0]]).expand(2, 64)
+    built = kernels.Int8Linear(weight, None, None, inputs)
+    torch.testing.assert_close(built(inputs), inputs @ weight.T, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize("layout", [torch.clone, torch.Tensor.contiguous])
+def test_float32_gradients_in_either_layout_of_the_weights(layer, layout, packed):
+    _, weight, bias = layer
+    gradient = torch.randn(37, 48)
+    built = kernels.Linear(layout(weight), bias, None, torch.float32, packed=packed)
+    torch.testing.assert_close(built.backward(gradient), gradient @ weight)
+
+
 @pytest.mark.parametrize(
     ("has", "expected"),
-    [({}, ["float32"]), ({"avx2": True}, ["float32"]), ({"avx2": True, "avx512_vnni": True}, ["float32", "int8"])],
+    [({}, ["float32"]), ({"avx2": True}, ["float32", "int8"])],
 )
 def test_precisions_follow_the_cpu(monkeypatch, layer, has, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
     assert kernels.supported(torch.device("cpu")) == expected
     x, weight, bias = layer
     torch.testing.assert_close(kernels.Linear(weight, bias, None, torch.float32)(x), functional.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize(
+    ("has", "width", "target_tokens", "expected"),
+    [
+        ("avx2", 768, 1, "float32"),
+        ("avx2", 1280, 30, "int8"),
+        ("avx2 avx_vnni", 768, 1, "int8"),
+        ("avx2 avx_vnni", 768, 30, "float32"),
+        ("avx2 avx512_vnni avx512_bf16", 768, 30, "bfloat16"),
+        ("avx2 avx512_vnni avx512_bf16", 1024, 30, "int8"),
+        ("", 1280, 1, "float32"),
+    ],
+)
+def test_screening_takes_int8_only_where_it_keeps_margins(monkeypatch, has, width, target_tokens, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has.split(), True))
+    assert kernels.fastest(kernels.supported(torch.device("cpu")), width, target_tokens) == expected
