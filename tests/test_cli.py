@@ -38,6 +38,18 @@ def test_the_main_job(command, learn):
     assert "majority" in shown and "vs uniform" in shown and picked.json["demonstrations"][0]["text"] in shown
 
 
+def test_a_stored_concept_gives_the_same_picks_without_learning(command, learn, monkeypatch):
+    shutil.copy("rows.csv", "other.csv")
+    stored = Run(Path(learn("--dataset other.csv --format paper --direction channel").json["run"])).concept_path
+    expected = command("pick --task rows --method paper --json").json["demonstrations"]
+    monkeypatch.setattr("concept_select.learn", None)
+    assert command("learn --dataset rows.csv --run again --concept", stored).status == 0
+    assert command("pick --method paper --json").json["demonstrations"] == expected
+    assert command("report").status == 0 and Run.open().folder == Path("again")
+    command("learn --dataset demo --concept", stored).refused("rows, other", "not demo")
+    command("learn --dataset rows.csv --model distilgpt2 --concept", stored).refused("other weights")
+
+
 def test_light_commands_import_no_torch(command):
     code = "import sys, concept_select.cli as c\ntry: c.main()\n"
     code += "finally: assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
@@ -57,6 +69,10 @@ def test_light_commands_import_no_torch(command):
         ("learn --dataset rows.csv --format {text}", "{label}"),
         ("learn --dataset rows.csv --model openai:x", "reader"),
         ("learn --dataset rows.csv --run .", "other files"),
+        ("learn --dataset rows.csv --concept nosuch", "does not exist"),
+        ("learn --dataset rows.csv --concept rows.csv", "damaged"),
+        ("learn --dataset rows.csv --concept stored --tokens 5", "drop --concept"),
+        ("pipeline --dataset rows.csv --concept stored --direction channel", "drop --concept"),
         ("pipeline --dataset rows.csv --k 999", "k must be"),
         ("pipeline --dataset rows.csv --methods nosuch", "Unknown method"),
         ("pick", "no run here yet"),

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from concept_select.errors import InputError
 from concept_select.evaluator import METHODS, TEST_SIZE
 from concept_select.learner import Settings
 from concept_select.lm.loading import DEFAULT_MODEL, Named
@@ -79,7 +80,10 @@ class Loading:
 
 @dataclass(frozen=True)
 class Learning:
-    model: Annotated[str, Option(help="A causal model: a Hub id or a folder.")] = DEFAULT_MODEL
+    model: Annotated[str | None, Option(help=f"A causal model: a Hub id or a folder. By default {DEFAULT_MODEL}.")] = (
+        None
+    )
+    concept: Annotated[Path | None, Option(help="Use this stored concept and its model, and learn nothing.")] = None
     steps: Annotated[int | None, Option(help="Exactly this many steps, in place of the budget.")] = None
     tokens: Annotated[int, Option(help="Tokens in the concept.")] = Settings.tokens
     learn_budget: Annotated[int, Option(help="Tokens to learn from, for each task.")] = Settings.budget
@@ -88,6 +92,14 @@ class Learning:
 
     def settings(self, seed: int) -> Settings:
         return Settings(self.steps, self.learn_budget, self.tokens, self.batch_size, self.rate, seed=seed)
+
+    def check(self, data: Data) -> None:
+        shaped = (data.format, data.direction, data.instruction) != (DEFAULT_FORMAT, None, "")
+        if self.concept and (shaped or self.settings(0) != Settings()):
+            raise InputError(
+                "A stored concept keeps the format and settings that it was learned with. "
+                "Drop the options that set them, or drop --concept."
+            )
 
 
 @dataclass(frozen=True)

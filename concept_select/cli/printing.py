@@ -94,7 +94,7 @@ def _doubts(task: Task) -> list[str]:
 def concept(learned: Concept, folder: Path) -> str:
     about = learned.learning
     lines = [
-        f"Learned {learned.embeddings.shape[1]} concept tokens on {learned.model} in {about['steps']} steps, into "
+        f"{learned.embeddings.shape[1]} concept tokens, learned on {learned.model} in {about['steps']} steps, are in "
         f"{folder}"
     ]
     for name, form in learned.formats.items():

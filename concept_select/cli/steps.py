@@ -11,9 +11,10 @@ import concept_select as cs
 from concept_select.cli.options import Evaluating, Learning, Loading, Picking
 from concept_select.errors import InputError
 from concept_select.lm import distributed
-from concept_select.lm.loading import load_local
+from concept_select.lm.loading import DEFAULT_MODEL, learned_on, load_local
 from concept_select.results import Evaluation
 from concept_select.run import Run
+from concept_select.scorer import load_for
 from concept_select.storage import fingerprint
 from concept_select.task import Task
 from concept_select.work import is_main_process
@@ -23,14 +24,19 @@ lazy from concept_select.data.loading import load_examples
 def learn(
     tasks: list[Task], options: Learning, loading: Loading, seed: int, folder: Path | None
 ) -> tuple[Run, cs.Concept]:
-    settings, model = options.settings(seed), loading.named(options.model)
-    request = fingerprint([task.fingerprint for task in tasks], model.name, model.chat, settings)
+    settings, stored = options.settings(seed), _stored(options.concept, tasks)
+    if stored:
+        model = replace(loading.named(options.model or stored.model), chat=learned_on(stored).chat)
+    else:
+        model = loading.named(DEFAULT_MODEL if options.model is None else options.model)
+    source = stored.fingerprint if stored else settings
+    request = fingerprint([task.fingerprint for task in tasks], model.name, model.chat, source)
     Run.require_free(folder, request)
-    lm = load_local(model)
+    lm = load_for(stored, model) if stored else load_local(model)
     run = Run.start(folder, tasks, model, request, lm.fingerprint, _command())
     if distributed.from_main(run.concept_path.exists()):
         return run, run.concept()
-    concept = cs.learn(tasks, model=lm, work=run.work(progress=True), **asdict(settings))
+    concept = stored or cs.learn(tasks, model=lm, work=run.work(progress=True), **asdict(settings))
     if is_main_process():
         concept.save(run.concept_path)
     return run, concept
@@ -84,6 +90,15 @@ def require_direction(given: str | None, concept: cs.Concept, task: Task) -> Non
             f"--direction {given} conflicts with this run, which was learned as {learned}. "
             "Drop the flag, or learn again with it."
         )
+
+
+def _stored(path: Path | None, tasks: list[Task]) -> cs.Concept | None:
+    if path is None:
+        return None
+    concept = cs.Concept.load(path)
+    for task in tasks:
+        concept.index(task.name)
+    return concept
 
 
 def _examples(values: list[str] | None, task: Task) -> list[Any]:
