@@ -105,6 +105,25 @@ def test_the_paper_score_is_raw_alone_and_calibrated_together(lm):
     assert picks.rows == best and "raw" in picks.notes[0]
 
 
+def test_tasks_learned_together_each_spend_about_the_budget(lm, monkeypatch):
+    tasks, spent, plain = (
+        [cs.load_task(tiny.rows(), format="paper", name=name) for name in "abcdef"],
+        [],
+        type(lm).gradient,
+    )
+
+    def counted(self, sequences, soft):
+        spent.append(self.cost(sequences))
+        return plain(self, sequences, soft)
+
+    monkeypatch.setattr(type(lm), "gradient", counted)
+    cs.learn(tasks, model=lm, budget=600)
+    assert sum(spent) == pytest.approx(6 * 600, rel=0.35)
+    together, spent[:] = sum(spent), []
+    cs.learn(tasks[0], model=lm, budget=600)
+    assert together <= 1.1 * 6 * sum(spent)
+
+
 def test_s8_an_untied_head_has_the_concept_score_only(task):
     lm = cs.load_model(tiny.model("llama"), tiny.tokenizer())
     concept = cs.learn(task, model=lm, steps=2)
