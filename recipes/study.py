@@ -1,8 +1,8 @@
 """python -m recipes.study
 
 The paper's main table: eight tasks learned together on gpt2-large in the `paper` format, with its picks read by three
-sizes of GPT-2. Writes results/main.csv, main.png and the concepts, skips what is already there, and prints the means
-beside the published ones. `--full` is the published protocol, which needs a GPU and gpt2-xl.
+sizes of GPT-2. Writes results/main.csv and the concepts, and skips what is already there. Its chart, its means beside
+the published ones and its gains go beside it. `--full` is the published protocol, which needs a GPU and gpt2-xl.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import concept_select as cs
+from concept_select.selection.methods import FIXED
 from recipes import charts, tables
 from recipes.selection import PAPER
 
@@ -61,8 +62,30 @@ def run(concept: Any, task: Any, seed: int, options: argparse.Namespace) -> list
     majority = (
         table.results[0] | table.majority | {"model": "", "method": "majority", "labels_used": "", "tokens_used": 0}
     )
+    picked = {each["method"]: each["demonstrations"] for each in table.predictions if each["method"] in FIXED}
     columns = ("model", "method", "format", "seed", "accuracy", "macro_f1", "n", "labels_used", "tokens_used")
-    return [{"dataset": task.name} | {key: each[key] for key in columns} for each in (*table.results, majority)]
+    return [
+        {"dataset": task.name}
+        | {key: each[key] for key in columns}
+        | {"demonstrations": " ".join(map(str, picked.get(each["method"], ())))}
+        for each in (*table.results, majority)
+    ]
+
+
+def gains(table: pd.DataFrame) -> pd.DataFrame:
+    """Each method less Uniform on the same reader, in points, with a paired t interval over sets and seeds."""
+    measures, cell = ["accuracy", "macro_f1"], ["model", "dataset", "seed"]
+    uniform = table["method"] == "uniform"
+    paired = table[~uniform].merge(table.loc[uniform, cell + measures], on=cell, suffixes=("", "_uniform"))
+    for measure in measures:
+        paired[measure] = 100 * (paired[measure] - paired[f"{measure}_uniform"])
+    return paired.groupby(["model", "method"], sort=False).agg(
+        cells=("seed", "size"),
+        accuracy=("accuracy", "mean"),
+        accuracy_margin=("accuracy", tables.margin),
+        macro_f1=("macro_f1", "mean"),
+        macro_f1_margin=("macro_f1", tables.margin),
+    )
 
 
 def beside_published(table: pd.DataFrame) -> pd.DataFrame:
@@ -105,7 +128,9 @@ def main() -> None:
                 tables.write(options.out, run(concept, tasks[name], seed, options), append=True)
     table = pd.read_csv(options.out).fillna({"model": ""})
     draw(table, options.readers, options.out.with_suffix(".png"))
-    print(beside_published(table).to_string())
+    for name, summary in {"published": beside_published(table), "gains": gains(table).round(1)}.items():
+        tables.write(options.out.with_stem(f"{options.out.stem}-{name}"), summary.reset_index().to_dict("records"))
+        print(summary.to_string())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from concept_select.lm import loading
@@ -66,6 +67,8 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
     rows = quick(study, *arguments)
     assert [row["method"] for row in rows] == 2 * [*study.METHODS, "prefix", "majority"]
     assert {row["format"] for row in rows} == {"paper"} and (tmp_path / "table.png").exists()
+    assert [len(row["demonstrations"].split()) for row in rows] == 2 * [0, 0, 4, 4, 4, 0, 0]
+    assert [row["cells"] for row in tables.read(tmp_path / "table-gains.csv")] == 5 * ["2"]
     monkeypatch.setattr(study, "run", None)
     assert quick(study, *arguments) == rows
 
@@ -73,6 +76,18 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
     monkeypatch.setattr(sys, "argv", ["recipe", "--concept", str(concept), "--out", "map"])
     concept_map.main()
     assert [row["dataset"] for row in tables.read(tmp_path / "map/words.csv")] == ["ethos-so", "ethos-r"]
+
+
+def test_the_studys_gains_pair_each_cell_with_uniform_on_its_own_reader():
+    cells = [("small", "uniform", 0.5, 0.6), ("large", "uniform", 0.6, 0.8), ("large", "verified", 0.7, 1.0)]
+    rows = [
+        (model, method, "sst2", seed, each, each / 2)
+        for model, method, *both in cells
+        for seed, each in enumerate(both)
+    ]
+    found = study.gains(pd.DataFrame(rows, columns=["model", "method", "dataset", "seed", "accuracy", "macro_f1"]))
+    assert list(found.index) == [("large", "verified")]
+    assert list(found.iloc[0]) == pytest.approx([2, 15, 12.706 * 5, 7.5, 12.706 * 2.5], abs=0.01)
 
 
 def test_like_tasks_lie_together_only_if_they_do():
