@@ -46,7 +46,8 @@ def main() -> None:
     tables.write(
         options.out / "together.csv", [{"tokens": name} | togetherness(each, pairs) for name, each in kinds.items()]
     )
-    nearest = np.argsort(-cosine_similarity(kinds["change"].mean(1), words - words.mean(0)))[:, :_NEAREST]
+    own = kinds["change"].mean(1) - kinds["change"].mean((0, 1))  # what all tasks share points at unused tokens
+    nearest = np.argsort(-cosine_similarity(own, words - words.mean(0)))[:, :_NEAREST]
     rows = [
         {"dataset": name, "words": " ".join(repr(lm.encoder.tokenizer.decode([word])) for word in found)}
         for name, found in zip(concept.formats, nearest.tolist(), strict=True)
