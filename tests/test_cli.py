@@ -72,6 +72,7 @@ def test_light_commands_import_no_torch(command):
         ("learn --dataset rows.csv --concept nosuch", "does not exist"),
         ("learn --dataset rows.csv --concept rows.csv", "damaged"),
         ("learn --dataset rows.csv --concept stored --tokens 5", "drop --concept"),
+        ("learn --dataset rows.csv --concept stored --no-chat", "drop --concept"),
         ("pipeline --dataset rows.csv --concept stored --direction channel", "drop --concept"),
         ("pipeline --dataset rows.csv --k 999", "k must be"),
         ("pipeline --dataset rows.csv --methods nosuch", "Unknown method"),

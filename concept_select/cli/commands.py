@@ -59,7 +59,7 @@ def learn(
     data: Data, learning: Learning, loading: Loading, seed: Seed = 0, run: RunOption = None, json: Json = False
 ) -> None:
     """Learn a concept for each data set, on a frozen model."""
-    learning.check(data)
+    learning.check(data, loading)
     tasks = data.load()
     printing.warn(tasks)
     folder, concept = steps.learn(tasks, learning, loading, seed, run)
@@ -192,7 +192,7 @@ def pipeline(
     json: Json = False,
 ) -> None:
     """Learn, pick, evaluate and report, in one go."""
-    learning.check(data)
+    learning.check(data, loading)
     tasks = data.load()
     if len(tasks) > 1:
         raise InputError(

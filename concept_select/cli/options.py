@@ -93,9 +93,9 @@ class Learning:
     def settings(self, seed: int) -> Settings:
         return Settings(self.steps, self.learn_budget, self.tokens, self.batch_size, self.rate, seed=seed)
 
-    def check(self, data: Data) -> None:
+    def check(self, data: Data, loading: Loading) -> None:
         shaped = (data.format, data.direction, data.instruction) != (DEFAULT_FORMAT, None, "")
-        if self.concept and (shaped or self.settings(0) != Settings()):
+        if self.concept and (shaped or not loading.chat or self.settings(0) != Settings()):
             raise InputError(
                 "A stored concept keeps the format and settings that it was learned with. "
                 "Drop the options that set them, or drop --concept."

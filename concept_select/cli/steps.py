@@ -3,7 +3,9 @@
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import concept_select as cs
 from concept_select.cli.options import Evaluating, Learning, Loading, Picking
 from concept_select.errors import InputError
 from concept_select.lm import distributed
-from concept_select.lm.loading import DEFAULT_MODEL, learned_on, load_local
+from concept_select.lm.loading import DEFAULT_MODEL, Named, learned_on, load_local
 from concept_select.results import Evaluation
 from concept_select.run import Run
 from concept_select.scorer import load_for
@@ -19,27 +21,18 @@ from concept_select.storage import fingerprint
 from concept_select.task import Task
 from concept_select.work import is_main_process
 lazy from concept_select.data.loading import load_examples
+lazy from concept_select.lm.local import LocalModel
 
 
 def learn(
     tasks: list[Task], options: Learning, loading: Loading, seed: int, folder: Path | None
 ) -> tuple[Run, cs.Concept]:
-    settings, stored = options.settings(seed), _stored(options.concept, tasks)
-    if stored:
-        model = replace(loading.named(options.model or stored.model), chat=learned_on(stored).chat)
-    else:
-        model = loading.named(DEFAULT_MODEL if options.model is None else options.model)
-    source = stored.fingerprint if stored else settings
-    request = fingerprint([task.fingerprint for task in tasks], model.name, model.chat, source)
-    Run.require_free(folder, request)
-    lm = load_for(stored, model) if stored else load_local(model)
-    run = Run.start(folder, tasks, model, request, lm.fingerprint, _command())
-    if distributed.from_main(run.concept_path.exists()):
-        return run, run.concept()
-    concept = stored or cs.learn(tasks, model=lm, work=run.work(progress=True), **asdict(settings))
-    if is_main_process():
-        concept.save(run.concept_path)
-    return run, concept
+    if options.concept:
+        return _adopt(cs.Concept.load(options.concept), tasks, options.model, loading, folder)
+    settings = options.settings(seed)
+    model = loading.named(DEFAULT_MODEL if options.model is None else options.model)
+    run, lm = _start(folder, tasks, model, settings, load_local)
+    return run, _kept(run, lambda: cs.learn(tasks, model=lm, work=run.work(progress=True), **asdict(settings)))
 
 
 def pick(run: Run, concept: cs.Concept, task: Task, options: Picking, loading: Loading, seed: int) -> cs.Picks:
@@ -92,12 +85,33 @@ def require_direction(given: str | None, concept: cs.Concept, task: Task) -> Non
         )
 
 
-def _stored(path: Path | None, tasks: list[Task]) -> cs.Concept | None:
-    if path is None:
-        return None
-    concept = cs.Concept.load(path)
+def _adopt(
+    concept: cs.Concept, tasks: list[Task], name: str | None, loading: Loading, folder: Path | None
+) -> tuple[Run, cs.Concept]:
+    """A run around a stored concept. `name` is for a model that has moved since."""
     for task in tasks:
         concept.index(task.name)
+    model = replace(loading.named(name or concept.model), chat=learned_on(concept).chat)
+    run, _ = _start(folder, tasks, model, concept.fingerprint, partial(load_for, concept))
+    return run, _kept(run, lambda: concept)
+
+
+def _start(
+    folder: Path | None, tasks: list[Task], model: Named, source: object, load: Callable[[Named], LocalModel]
+) -> tuple[Run, LocalModel]:
+    """`source` is what else the concept depends on. A folder in use is refused before the model loads."""
+    request = fingerprint([task.fingerprint for task in tasks], model.name, model.chat, source)
+    Run.require_free(folder, request)
+    lm = load(model)
+    return Run.start(folder, tasks, model, request, lm.fingerprint, _command()), lm
+
+
+def _kept(run: Run, make: Callable[[], cs.Concept]) -> cs.Concept:
+    if distributed.from_main(run.concept_path.exists()):
+        return run.concept()
+    concept = make()
+    if is_main_process():
+        concept.save(run.concept_path)
     return concept
 
 
