@@ -114,6 +114,7 @@ def score_sets(
         requests = [
             fitter.fit(Job(rows[:at], row), [row.label]).requests[0] for rows in sets for at, row in enumerate(rows)
         ]
+        work.expect(sum(reader.cost(reader.encode(requests)) for reader in (prefixed, lm)))
         given, alone = (
             [found.logprob for found in reader.score(requests, fast=fast, work=work)] for reader in (prefixed, lm)
         )

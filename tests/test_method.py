@@ -106,22 +106,33 @@ def test_the_paper_score_is_raw_alone_and_calibrated_together(lm):
 
 
 def test_tasks_learned_together_each_spend_about_the_budget(lm, monkeypatch):
-    tasks, spent, plain = (
-        [cs.load_task(tiny.rows(), format="paper", name=name) for name in "abcdef"],
-        [],
-        type(lm).gradient,
-    )
+    tasks = [cs.load_task(tiny.rows(), format="paper", name=name) for name in "abcdef"]
+    plain = type(lm).gradient
 
-    def counted(self, sequences, soft):
-        spent.append(self.cost(sequences))
-        return plain(self, sequences, soft)
+    def spent(learned):
+        costs = []
 
-    monkeypatch.setattr(type(lm), "gradient", counted)
-    cs.learn(tasks, model=lm, budget=600)
-    assert sum(spent) == pytest.approx(6 * 600, rel=0.35)
-    together, spent[:] = sum(spent), []
-    cs.learn(tasks[0], model=lm, budget=600)
-    assert together <= 1.1 * 6 * sum(spent)
+        def counted(self, sequences, soft):
+            costs.append(self.cost(sequences))
+            return plain(self, sequences, soft)
+
+        monkeypatch.setattr(type(lm), "gradient", counted)
+        cs.learn(learned, model=lm, budget=600)
+        return sum(costs)
+
+    together = spent(tasks)
+    assert together == pytest.approx(6 * 600, rel=0.35)
+    assert together <= 1.1 * 6 * spent(tasks[0])
+
+
+@pytest.mark.parametrize("method", ["concept", "paper"])
+def test_ranking_and_ordering_run_every_token_under_a_bar_that_ends_full(concept, task, lm, method, monkeypatch):
+    bars = []
+    monkeypatch.setattr("concept_select.terminal.Bar.__exit__", lambda bar, *_: bars.append(bar.task))
+    work = cs.Work(progress=True)
+    cs.evaluate(concept, task, model=lm, methods=[method], test_size=2, work=work)
+    assert [bar.completed for bar in bars] == [bar.total for bar in bars]
+    assert sum(bar.total for bar in bars) == work.tokens
 
 
 def test_s8_an_untied_head_has_the_concept_score_only(task):

@@ -34,4 +34,5 @@ def _top(selection: Selection, method: str) -> Rows:
     with selection.work.stage(f"Scoring {len(selection.pool)} candidates"):
         ranking = scorer.rank(*selection.learned(), selection.pool, method, selection.work)
     chosen = selection.fill(ranking.top(len(ranking)))
-    return scorer.best_order(*selection.learned(), chosen, method, selection.work)
+    with selection.work.stage("Choosing their order"):
+        return scorer.best_order(*selection.learned(), chosen, method, selection.work)
