@@ -58,7 +58,8 @@ class Linear:
         self.source, self.dtype = weight, dtype
         self.bias = None if bias is None else bias.to(dtype)
         self.activation = activation if dtype == torch.float32 else _rough(activation)
-        self.fused, self.packed = onednn.serves(weight.device), packed
+        self.packed = packed
+        self.fused = onednn.serves(weight.device) and (packed or dtype != torch.float32 or _in_place(weight))
 
     @cached_property
     def weight(self) -> Tensor:
@@ -74,7 +75,7 @@ class Linear:
     def backward(self, gradient: Tensor) -> Tensor:
         gradient = gradient.to(self.dtype)
         if self.fused and self.dtype == torch.float32:  # a third copy would not fit a laptop, and is little faster
-            return _product(gradient, self.source.float())
+            return onednn.linear(gradient, self.source.T, None) if _in_place(self.source.T) else gradient @ self.source
         return onednn.linear(gradient, self.transposed, None) if self.fused and self.packed else gradient @ self.weight
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -90,9 +91,9 @@ class Linear:
         return y if residual is None else residual + y.float()
 
 
-def _product(x: Tensor, matrix: Tensor) -> Tensor:
+def _in_place(weight: Tensor) -> bool:
     """oneDNN reads one layout in place. It copies the other on every call, which costs more than a short product."""
-    return onednn.linear(x, matrix.T, None) if matrix.T.is_contiguous() else x @ matrix
+    return weight.is_contiguous()
 
 
 class _Frozen(torch.autograd.Function):
