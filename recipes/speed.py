@@ -98,35 +98,26 @@ def harness(lm: Any, batch: int, asked: Pairs) -> list[float]:
     return [logprob for logprob, _ in peer.loglikelihood(requests, disable_tqdm=True)]
 
 
-def precision(lm: Any, case: Case, *, fast: bool) -> str:
-    return lm.screening(lm.encode(as_requests(pairs(case)))) if fast else "float32"
-
-
-def paths(lm: Any, cases: Sequence[Case]) -> dict[bool, Sequence[Case]]:
-    """Exact for every case, then fast for those that take a low precision on this hardware."""
-    low = [case for case in cases if precision(lm, case, fast=True) != "float32"]
-    return {False: cases} | ({True: low} if low else {})
+def paths(lm: Any, cases: Sequence[Case]) -> dict[bool, dict[Case, str]]:
+    """Each case's precision: exact for all, then fast for those that take a low one on this hardware."""
+    screened = {case: lm.screening(lm.encode(as_requests(pairs(case)))) for case in cases}
+    low = {case: precision for case, precision in screened.items() if precision != "float32"}
+    return {False: dict.fromkeys(cases, "float32")} | ({True: low} if low else {})
 
 
 def against_harness(lm: Any, cases: Sequence[Case], sizes: Sequence[int]) -> Rows:
     warm_up = pairs(cases[0]._replace(rows=max(sizes), k=4), sample=1)
     harness(lm, 1, warm_up[:2])
     batch = min(sizes, key=lambda size: seconds(partial(harness, lm, size, warm_up))[0])
-    timed = {}
+    timed: dict[Case, dict[str, Any]] = {case: {} for case in cases}
     for fast, taken in paths(lm, cases).items():
         lm.loglikelihood(warm_up, fast=fast)
-        for case in taken:
-            timed[case, fast] = seconds(partial(lm.loglikelihood, pairs(case), fast=fast))
+        for case, precision in taken.items():
+            timed[case][precision] = seconds(partial(lm.loglikelihood, pairs(case), fast=fast))
     for case in cases:
         theirs, expected = seconds(partial(harness, lm, batch, pairs(case)))
-        for fast in paths(lm, [case]):
-            ours, found = timed[case, fast]
-            row = {
-                "measure": "scoring",
-                "case": case.name,
-                "model": lm.name,
-                "precision": precision(lm, case, fast=fast),
-            }
+        for precision, (ours, found) in timed[case].items():
+            row = {"measure": "scoring", "case": case.name, "model": lm.name, "precision": precision}
             row |= {"rows": case.rows, "seconds": ours, "peer": f"lm-eval, batch {batch}", "peer_seconds": theirs}
             yield row | {"ratio": theirs / ours} | agreement(case, found, expected)
 
@@ -153,7 +144,8 @@ def against_limit(lm: Any, cases: Sequence[Case], limit: float, samples: int) ->
     """The limit is a best rate, so the share is the best sample's. The fast path is judged on all of them."""
     asked = {case: [pairs(case, sample) for sample in range(samples)] for case in cases}
     times, found, beside = {}, {}, list[float]()
-    for fast, taken in paths(lm, cases).items():
+    precisions = paths(lm, cases)
+    for fast, taken in precisions.items():
         lm.loglikelihood(pairs(cases[0], samples), fast=fast)
         for case in taken:
             timed = []
@@ -171,7 +163,7 @@ def against_limit(lm: Any, cases: Sequence[Case], limit: float, samples: int) ->
             yield {"measure": f"{measure} share of the multiply rate"} | row | figures
         if (case, True) in times:
             ours, theirs = times[case, True].sum(), exact.sum()
-            row |= {"precision": precision(lm, case, fast=True), "seconds": ours, "peer": "our float32"}
+            row |= {"precision": precisions[True][case], "seconds": ours, "peer": "our float32"}
             row |= {"peer_seconds": theirs, "ratio": theirs / ours}
             yield {"measure": "fast path"} | row | agreement(case, found[case, True], found[case, False])
 
