@@ -11,6 +11,7 @@ lazy from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColu
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOG_SECONDS = 15
+_PACE_SECONDS = 600  # the time left needs two updates within this span, and a slow core takes a minute for each
 
 
 def inert(text: str) -> str:
@@ -40,6 +41,8 @@ class Bar:
             console=console,
             transient=True,
             refresh_per_second=2,
+            speed_estimate_period=_PACE_SECONDS,
+            get_time=time.monotonic,
         )
         self.display.add_task(inert(title), total=total, note="")
         self.task = self.display.tasks[0]

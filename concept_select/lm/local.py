@@ -22,7 +22,7 @@ from concept_select.prompts import Prompt
 from concept_select.storage import fingerprint
 from concept_select.work import Work
 
-_SLICE_FLOP = 2.5e12  # about ten seconds on a slow laptop: the most that an interruption loses
+_SLICE_FLOP = 2.5e12  # about twenty seconds on two AVX2 cores: the most that an interruption loses
 _GRAPH_BYTES = 1e9  # activations that are kept for one backward pass
 _SMALL = 400e6  # parameters, up to which every precision's weights stay in memory together
 _SAMPLE = (
