@@ -2,7 +2,7 @@
 
 The paper's main table: eight tasks learned together on gpt2-large in the `paper` format, with its picks read by three
 sizes of GPT-2. Writes results/main.csv and the concepts, and skips what is already there. Its chart, its means beside
-the published ones and its gains go beside it. `--full` is the published protocol, which needs a GPU and gpt2-xl.
+the published ones and its gains follow each run. `--full` is the published protocol, which needs a GPU and gpt2-xl.
 """
 
 import argparse
@@ -98,12 +98,24 @@ def beside_published(table: pd.DataFrame) -> pd.DataFrame:
 
 def draw(table: pd.DataFrame, readers: list[str], path: Path) -> None:
     figure, panels = charts.panels(2)
+    runs = table[table["method"] == "majority"]
+    scale = f"{len(runs)} runs on {runs['dataset'].nunique()} sets, {runs['n'].sum():,} test rows in all"
     for axes, (measure, title) in zip(panels, {"accuracy": "accuracy", "macro_f1": "macro-F1"}.items(), strict=True):
         means = 100 * table.pivot_table(measure, "model", "method")
         means.reindex(readers)[[*METHODS, "prefix"]].plot.bar(ax=axes, legend=False, rot=0, width=0.8)
         axes.axhline(means["majority"].max(), color="black", linestyle=":", label="majority")
-        axes.set(xlabel="", ylabel=f"{title} (%), mean of {table['dataset'].nunique()} sets")
+        axes.set(xlabel=scale, ylabel=f"mean {title} (%)")
     charts.save(figure, path)
+
+
+def summarise(path: Path, readers: list[str]) -> list[pd.DataFrame]:
+    """The chart and the two small tables, from the cells that are there so far."""
+    table = pd.read_csv(path).fillna({"model": ""})
+    draw(table, readers, path.with_suffix(".png"))
+    summaries = {"published": beside_published(table), "gains": gains(table).round(1)}
+    for name, summary in summaries.items():
+        tables.write(path.with_stem(f"{path.stem}-{name}"), summary.reset_index().to_dict("records"))
+    return list(summaries.values())
 
 
 def main() -> None:
@@ -126,10 +138,8 @@ def main() -> None:
         for name in options.datasets:
             if not tables.has(options.out, {"dataset": name, "seed": seed}):
                 tables.write(options.out, run(concept, tasks[name], seed, options), append=True)
-    table = pd.read_csv(options.out).fillna({"model": ""})
-    draw(table, options.readers, options.out.with_suffix(".png"))
-    for name, summary in {"published": beside_published(table), "gains": gains(table).round(1)}.items():
-        tables.write(options.out.with_stem(f"{options.out.stem}-{name}"), summary.reset_index().to_dict("records"))
+                summarise(options.out, options.readers)
+    for summary in summarise(options.out, options.readers):
         print(summary.to_string())
 
 

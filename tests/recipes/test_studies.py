@@ -78,6 +78,22 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
     assert [row["dataset"] for row in tables.read(tmp_path / "map/words.csv")] == ["ethos-so", "ethos-r"]
 
 
+@pytest.mark.real_data
+def test_a_stopped_study_leaves_a_summary_of_its_finished_runs(quick, model_folder, monkeypatch, tmp_path):
+    run = study.run
+
+    def stopped(concept, task, seed, options):
+        if seed:
+            raise KeyboardInterrupt
+        return run(concept, task, seed, options)
+
+    monkeypatch.setattr(study, "run", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        quick(study, "--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder)
+    assert {row["cells"] for row in tables.read(tmp_path / "table-gains.csv")} == {"1"}
+    assert (tmp_path / "table.png").exists()
+
+
 def test_the_studys_gains_pair_each_cell_with_uniform_on_its_own_reader():
     cells = [("small", "uniform", 0.5, 0.6), ("large", "uniform", 0.6, 0.8), ("large", "verified", 0.7, 1.0)]
     rows = [
