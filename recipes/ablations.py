@@ -1,13 +1,12 @@
 """python -m recipes.ablations
 
 One change at a time, on gpt2 in the `paper` format: the direction on each of the paper's sets, and the rest on three.
-Writes results/ablations.csv and its plot, and skips what that table already has.
+Writes the concepts, results/ablations.csv and its plot, and skips what is already there.
 """
 
 import argparse
 import random
 from collections.abc import Iterator
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +19,10 @@ from concept_select.selection.verified import verified
 from concept_select.task import Rows
 from recipes import charts, tables
 from recipes.selection import PAPER
-from recipes.study import POOL, TEST_SIZE
+from recipes.study import POOL, TEST_SIZE, learned
 
 THREE = ["sst2", "fpb", "emos"]
+ABLATIONS = ["demonstrations", "tokens", "controls", "reader", "direction"]
 
 
 def shuffled_labels(selection: Selection) -> Rows:
@@ -48,11 +48,28 @@ def settings(other_family: str) -> Iterator[Setting]:
     for k in (2, 4, 8, 16):
         yield Setting("demonstrations", k, k=k)
     for tokens in (5, 10, 20):
-        yield Setting("concept tokens", tokens, tokens=tokens)
+        yield Setting("tokens", tokens, methods=("uniform", "paper", "concept", "prefix"), tokens=tokens)
     yield Setting("controls", "", methods=("uniform", "paper", "random-tokens", "verified", shuffled_labels))
     yield Setting("reader", Path(other_family).name, reader=other_family)
     for direction in ("direct", "channel"):
-        yield Setting("direction", direction, PAPER, ("uniform", "concept", "verified"), direction)
+        yield Setting("direction", direction, PAPER, ("uniform", "paper"), direction)
+
+
+def run(setting: Setting, name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    names = options.datasets if options.quick else setting.datasets
+    tasks = {each: cs.load_task(each, format="paper", direction=setting.direction) for each in names}
+    kind = setting.direction or f"{setting.tokens}-tokens"
+    scale: dict[str, Any] = {"test_size": TEST_SIZE.get(name, 200), "pool": POOL}
+    table = cs.evaluate(
+        learned(list(tasks.values()), f"{options.out.stem}-{kind}", options, tokens=setting.tokens),
+        tasks[name],
+        models=setting.reader,
+        methods=setting.methods,
+        k=setting.k,
+        work=cs.Work(options.journal / f"{name}.sqlite", progress=True),
+        **({"test_size": 2, "budget": 100, "pool": 16} if options.quick else scale),
+    )
+    return [{key: each[key] for key in ("model", "method", "accuracy", "macro_f1", "n")} for each in table]
 
 
 def draw(table: pd.DataFrame, path: Path) -> None:
@@ -69,6 +86,7 @@ def draw(table: pd.DataFrame, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ablations", nargs="+", default=ABLATIONS, choices=ABLATIONS)
     parser.add_argument("--datasets", nargs="+", default=PAPER, choices=PAPER)
     parser.add_argument("--picker", default="gpt2")
     parser.add_argument("--reader", default="HuggingFaceTB/SmolLM2-360M")
@@ -76,37 +94,10 @@ def main() -> None:
     parser.add_argument("--journal", type=Path, default=Path("runs/ablations"))
     parser.add_argument("--quick", action="store_true", help="tiny budgets, to check that the recipe runs")
     options = tables.parse(parser)
-    lm, work = cs.load_model(options.picker), cs.Work(options.journal / "journal.sqlite", progress=True)
-
-    @cache
-    def learned(names: tuple[str, ...], direction: str | None, tokens: int) -> tuple[Any, dict[str, Any]]:
-        tasks = {name: cs.load_task(name, format="paper", direction=direction) for name in names}
-        steps = 1 if options.quick else None
-        return cs.learn(list(tasks.values()), model=lm, tokens=tokens, steps=steps, work=work), tasks
-
-    for setting, name in product(settings(options.reader), options.datasets):
-        cell = {"ablation": setting.ablation, "value": setting.value, "dataset": name}
-        if name in setting.datasets and not tables.has(options.out, cell):
-            concept, tasks = learned(
-                (name,) if options.quick else tuple(setting.datasets), setting.direction, setting.tokens
-            )
-            scale: dict[str, Any] = (
-                {"test_size": 2, "budget": 100, "pool": 16}
-                if options.quick
-                else {"test_size": TEST_SIZE.get(name, 200), "pool": POOL}
-            )
-            table = cs.evaluate(
-                concept,
-                tasks[name],
-                model=lm,
-                models=[setting.reader or lm],
-                methods=setting.methods,
-                k=setting.k,
-                work=work,
-                **scale,
-            )
-            columns = ("model", "method", "accuracy", "macro_f1", "n")
-            tables.write(options.out, [cell | {key: each[key] for key in columns} for each in table], append=True)
+    for ablation, setting, name in product(options.ablations, settings(options.reader), options.datasets):
+        cell = {"ablation": ablation, "value": setting.value, "dataset": name}
+        if setting.ablation == ablation and name in setting.datasets and not tables.has(options.out, cell):
+            tables.write(options.out, [cell | row for row in run(setting, name, options)], append=True)
     draw(pd.read_csv(options.out, keep_default_na=False), options.out.with_suffix(".png"))
 
 

@@ -1,11 +1,13 @@
 """python -m recipes.study
 
 The paper's main table: eight tasks learned together on gpt2-large in the `paper` format, with its picks read by three
-sizes of GPT-2. Writes results/main.csv and the concepts, and skips what is already there. Its chart, its means beside
-the published ones and its gains follow each run. `--full` is the published protocol, which needs a GPU and gpt2-xl.
+sizes of GPT-2. Writes the concepts, then results/main.csv method by method, and skips what is already there. Its chart,
+its means beside the published ones and its gains follow each whole run, which is one set and seed. `--full` is the
+published protocol, which needs a GPU and gpt2-xl.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from concept_select.selection.methods import FIXED
 from recipes import charts, tables
 from recipes.selection import PAPER
 
-METHODS = ["uniform", "similar", "paper", "concept", "verified"]
+METHODS = ["uniform", "similar", "paper", "concept", "verified", "prefix"]
 READERS = ["gpt2", "gpt2-medium", "gpt2-large"]
 POOL = 100  # as published
 LEARNING = {"steps": 360, "batch_size": 32}  # four rows of each task in a step, and about 40,000 tokens of each in all
@@ -38,22 +40,25 @@ PUBLISHED = {  # accuracy on the sets of PAPER, by Wang et al. 2023
 }
 
 
-def learned(tasks: list[Any], options: argparse.Namespace) -> Any:
-    path = options.out.with_name("concepts") / f"{options.out.stem}-{Path(options.picker).name}.safetensors"
+def learned(tasks: list[Any], name: str, options: argparse.Namespace, **settings: Any) -> Any:
+    """Concepts are kept beside the table, so that its cells share them on whichever machine they are run."""
+    path = options.out.with_name("concepts") / f"{name}-{Path(options.picker).name}.safetensors"
     if not path.exists():
-        length: dict[str, Any] = {"steps": 1} if options.quick else {"steps": 100_000} if options.full else LEARNING
         work = cs.Work(options.journal / "learning.sqlite", progress=True)
-        cs.learn(tasks, model=options.picker, work=work, **length).save(path)
+        cs.learn(tasks, model=options.picker, work=work, **settings | ({"steps": 1} if options.quick else {})).save(
+            path
+        )
     return cs.Concept.load(path)
 
 
-def run(concept: Any, task: Any, seed: int, options: argparse.Namespace) -> list[dict[str, Any]]:
+def run(concept: Any, task: Any, seed: int, method: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    """One method's cell for each reader. The last method brings the majority row, which marks the run as whole."""
     scale: dict[str, Any] = {"test_size": 1000 if options.full else TEST_SIZE.get(task.name, 100)}
     table = cs.evaluate(
         concept,
         task,
-        models=options.readers,
-        methods=[*METHODS, "prefix"],
+        models=None if method == "prefix" else options.readers,
+        methods=[method],
         seeds=[seed],
         work=cs.Work(options.journal / f"{task.name}.sqlite", progress=True),
         **({"test_size": 4, "budget": 500, "pool": 6} if options.quick else scale | {"pool": POOL}),
@@ -62,13 +67,11 @@ def run(concept: Any, task: Any, seed: int, options: argparse.Namespace) -> list
     majority = (
         table.results[0] | table.majority | {"model": "", "method": "majority", "labels_used": "", "tokens_used": 0}
     )
-    picked = {each["method"]: each["demonstrations"] for each in table.predictions if each["method"] in FIXED}
+    picked = table.predictions[0]["demonstrations"] if method in FIXED else ()
     columns = ("model", "method", "format", "seed", "accuracy", "macro_f1", "n", "labels_used", "tokens_used")
     return [
-        {"dataset": task.name}
-        | {key: each[key] for key in columns}
-        | {"demonstrations": " ".join(map(str, picked.get(each["method"], ())))}
-        for each in (*table.results, majority)
+        {"dataset": task.name} | {key: each[key] for key in columns} | {"demonstrations": " ".join(map(str, picked))}
+        for each in table.results + [majority] * (method == METHODS[-1])
     ]
 
 
@@ -102,15 +105,17 @@ def draw(table: pd.DataFrame, readers: list[str], path: Path) -> None:
     scale = f"{len(runs)} runs on {runs['dataset'].nunique()} sets, {runs['n'].sum():,} test rows in all"
     for axes, (measure, title) in zip(panels, {"accuracy": "accuracy", "macro_f1": "macro-F1"}.items(), strict=True):
         means = 100 * table.pivot_table(measure, "model", "method")
-        means.reindex(readers)[[*METHODS, "prefix"]].plot.bar(ax=axes, legend=False, rot=0, width=0.8)
+        means.reindex(readers)[METHODS].plot.bar(ax=axes, legend=False, rot=0, width=0.8)
         axes.axhline(means["majority"].max(), color="black", linestyle=":", label="majority")
         axes.set(xlabel=scale, ylabel=f"mean {title} (%)")
     charts.save(figure, path)
 
 
 def summarise(path: Path, readers: list[str]) -> list[pd.DataFrame]:
-    """The chart and the two small tables, from the cells that are there so far."""
+    """The chart and the two small tables, from the whole runs. Each reader's rows come together."""
     table = pd.read_csv(path).fillna({"model": ""})
+    table = table.merge(table.loc[table["method"] == "majority", ["dataset", "seed"]])
+    table = pd.concat(part for _, part in table.groupby("model", sort=False))
     draw(table, readers, path.with_suffix(".png"))
     summaries = {"published": beside_published(table), "gains": gains(table).round(1)}
     for name, summary in summaries.items():
@@ -133,11 +138,13 @@ def main() -> None:
         options.out = options.out.with_stem("main-full")
     options.readers = options.readers or READERS + ["gpt2-xl"] * options.full
     tasks = {name: cs.load_task(name, format="paper") for name in (options.datasets if options.quick else PAPER)}
-    concept = learned(list(tasks.values()), options)
-    for seed in options.seeds or range(5 if options.full else 3):
-        for name in options.datasets:
-            if not tables.has(options.out, {"dataset": name, "seed": seed}):
-                tables.write(options.out, run(concept, tasks[name], seed, options), append=True)
+    concept = learned(
+        list(tasks.values()), options.out.stem, options, **{"steps": 100_000} if options.full else LEARNING
+    )
+    for seed, name, method in product(options.seeds or range(5 if options.full else 3), options.datasets, METHODS):
+        if not tables.has(options.out, {"dataset": name, "seed": seed, "method": method}):
+            tables.write(options.out, run(concept, tasks[name], seed, method, options), append=True)
+            if method == METHODS[-1]:
                 summarise(options.out, options.readers)
     for summary in summarise(options.out, options.readers):
         print(summary.to_string())

@@ -65,7 +65,7 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
         model_folder,
     ]
     rows = quick(study, *arguments)
-    assert [row["method"] for row in rows] == 2 * [*study.METHODS, "prefix", "majority"]
+    assert [row["method"] for row in rows] == 2 * [*study.METHODS, "majority"]
     assert {row["format"] for row in rows} == {"paper"} and (tmp_path / "table.png").exists()
     assert [len(row["demonstrations"].split()) for row in rows] == 2 * [0, 0, 4, 4, 4, 0, 0]
     assert [row["cells"] for row in tables.read(tmp_path / "table-gains.csv")] == 5 * ["2"]
@@ -79,19 +79,28 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
 
 
 @pytest.mark.real_data
-def test_a_stopped_study_leaves_a_summary_of_its_finished_runs(quick, model_folder, monkeypatch, tmp_path):
-    run = study.run
+def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(
+    quick, model_folder, monkeypatch, tmp_path
+):
+    run, asked = study.run, []
 
-    def stopped(concept, task, seed, options):
-        if seed:
+    def stopping(concept, task, seed, method, options):
+        asked.append((seed, method))
+        if asked[-1] == (1, "verified") and asked.count(asked[-1]) == 1:
             raise KeyboardInterrupt
-        return run(concept, task, seed, options)
+        return run(concept, task, seed, method, options)
 
-    monkeypatch.setattr(study, "run", stopped)
+    monkeypatch.setattr(study, "run", stopping)
+    arguments = ["--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder, "--seeds", "0"]
     with pytest.raises(KeyboardInterrupt):
-        quick(study, "--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder)
-    assert {row["cells"] for row in tables.read(tmp_path / "table-gains.csv")} == {"1"}
-    assert (tmp_path / "table.png").exists()
+        quick(study, *arguments, "1")
+    gains = tables.read(tmp_path / "table-gains.csv")
+    assert {row["cells"] for row in gains} == {"1"} and (tmp_path / "table.png").exists()
+    quick(study, *arguments)
+    assert tables.read(tmp_path / "table-gains.csv") == gains
+    rows = quick(study, *arguments, "1")
+    assert [row["method"] for row in rows] == 2 * [*study.METHODS, "majority"]
+    assert len(asked) == 2 * len(study.METHODS) + 1
 
 
 def test_the_studys_gains_pair_each_cell_with_uniform_on_its_own_reader():
