@@ -2,7 +2,7 @@
 
 The paper's main table: eight tasks learned together on gpt2-large in the `paper` format, with its picks read by three
 sizes of GPT-2. Writes the concepts, then results/main.csv method by method, and skips what is already there. Its chart,
-its means beside the published ones and its gains follow each whole run, which is one set and seed. `--full` is the
+its means beside the published ones and its gains count whole runs: every method on one set and seed. `--full` is the
 published protocol, which needs a GPU and gpt2-xl.
 """
 
@@ -52,7 +52,7 @@ def learned(tasks: list[Any], name: str, options: argparse.Namespace, **settings
 
 
 def run(concept: Any, task: Any, seed: int, method: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    """One method's cell for each reader. The last method brings the majority row, which marks the run as whole."""
+    """One method's cell for each reader. The last method brings the majority row."""
     scale: dict[str, Any] = {"test_size": 1000 if options.full else TEST_SIZE.get(task.name, 100)}
     table = cs.evaluate(
         concept,
@@ -112,10 +112,13 @@ def draw(table: pd.DataFrame, readers: list[str], path: Path) -> None:
 
 
 def summarise(path: Path, readers: list[str]) -> list[pd.DataFrame]:
-    """The chart and the two small tables, from the whole runs. Each reader's rows come together."""
+    """The chart and the two small tables, from the whole runs, in whatever order their cells were added."""
     table = pd.read_csv(path).fillna({"model": ""})
-    table = table.merge(table.loc[table["method"] == "majority", ["dataset", "seed"]])
-    table = pd.concat(part for _, part in table.groupby("model", sort=False))
+    table = table.groupby(["dataset", "seed"]).filter(lambda cells: set(METHODS) <= set(cells["method"]))
+    if table.empty:
+        return []
+    order = {name: at for at, name in enumerate([*readers, *METHODS, *PAPER])}
+    table = table.sort_values(["model", "method", "dataset"], key=lambda names: names.map(order))
     draw(table, readers, path.with_suffix(".png"))
     summaries = {"published": beside_published(table), "gains": gains(table).round(1)}
     for name, summary in summaries.items():
@@ -126,6 +129,7 @@ def summarise(path: Path, readers: list[str]) -> list[pd.DataFrame]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", nargs="+", default=PAPER, choices=PAPER, help="those to read; all are learned")
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--picker", default="gpt2-large")
     parser.add_argument("--readers", nargs="+")
@@ -141,11 +145,11 @@ def main() -> None:
     concept = learned(
         list(tasks.values()), options.out.stem, options, **{"steps": 100_000} if options.full else LEARNING
     )
-    for seed, name, method in product(options.seeds or range(5 if options.full else 3), options.datasets, METHODS):
+    seeds = options.seeds or range(5 if options.full else 3)
+    for seed, name, method in product(seeds, options.datasets, options.methods):
         if not tables.has(options.out, {"dataset": name, "seed": seed, "method": method}):
             tables.write(options.out, run(concept, tasks[name], seed, method, options), append=True)
-            if method == METHODS[-1]:
-                summarise(options.out, options.readers)
+            summarise(options.out, options.readers)
     for summary in summarise(options.out, options.readers):
         print(summary.to_string())
 

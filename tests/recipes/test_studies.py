@@ -103,6 +103,19 @@ def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(
     assert len(asked) == 2 * len(study.METHODS) + 1
 
 
+@pytest.mark.real_data
+def test_a_run_split_by_method_equals_the_whole_run(quick, model_folder, tmp_path):
+    arguments = ["--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder, "--seeds", "0"]
+    whole, gains = quick(study, *arguments), tables.read(tmp_path / "table-gains.csv")
+    for path in tmp_path.glob("table*"):
+        path.unlink()
+    quick(study, *arguments, "--journal", "other", "--methods", "prefix", "verified")
+    assert not (tmp_path / "table-gains.csv").exists()
+    split = quick(study, *arguments, "--journal", "other")
+    assert sorted(map(str, split)) == sorted(map(str, whole))
+    assert tables.read(tmp_path / "table-gains.csv") == gains
+
+
 def test_the_studys_gains_pair_each_cell_with_uniform_on_its_own_reader():
     cells = [("small", "uniform", 0.5, 0.6), ("large", "uniform", 0.6, 0.8), ("large", "verified", 0.7, 1.0)]
     rows = [
