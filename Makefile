@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The Hub's client gives this wait to epoll while it connects, and epoll overflows past 24 days.
+ifeq ($(shell [ "$${HF_HUB_ETAG_TIMEOUT:-0}" -gt 86400 ] && echo long),long)
+export HF_HUB_ETAG_TIMEOUT := 86400
+endif
+
 .PHONY: demo test lint
 
 demo: .venv/.installed

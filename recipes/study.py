@@ -52,7 +52,7 @@ def learned(tasks: list[Any], name: str, options: argparse.Namespace, **settings
 
 
 def run(concept: Any, task: Any, seed: int, method: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    """One method's cell for each reader. The last method brings the majority row."""
+    """One method's cell for each reader. The prefix, which has one reader, brings the majority row."""
     scale: dict[str, Any] = {"test_size": 1000 if options.full else TEST_SIZE.get(task.name, 100)}
     table = cs.evaluate(
         concept,
@@ -71,7 +71,7 @@ def run(concept: Any, task: Any, seed: int, method: str, options: argparse.Names
     columns = ("model", "method", "format", "seed", "accuracy", "macro_f1", "n", "labels_used", "tokens_used")
     return [
         {"dataset": task.name} | {key: each[key] for key in columns} | {"demonstrations": " ".join(map(str, picked))}
-        for each in table.results + [majority] * (method == METHODS[-1])
+        for each in table.results + [majority] * (method == "prefix")
     ]
 
 

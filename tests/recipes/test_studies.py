@@ -8,6 +8,11 @@ from concept_select.lm import loading
 from recipes import ablations, checks, concept_map, selection, speed, study, tables, waits
 
 
+@pytest.fixture
+def one_run(model_folder):
+    return ["--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder, "--seeds", "0"]
+
+
 @pytest.mark.real_data
 def test_speed_compares_equal_answers(quick):
     rows = quick(speed)
@@ -79,9 +84,7 @@ def test_the_study_has_every_cell_and_resumes(quick, tmp_path, monkeypatch, mode
 
 
 @pytest.mark.real_data
-def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(
-    quick, model_folder, monkeypatch, tmp_path
-):
+def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(quick, one_run, monkeypatch, tmp_path):
     run, asked = study.run, []
 
     def stopping(concept, task, seed, method, options):
@@ -91,27 +94,25 @@ def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(
         return run(concept, task, seed, method, options)
 
     monkeypatch.setattr(study, "run", stopping)
-    arguments = ["--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder, "--seeds", "0"]
     with pytest.raises(KeyboardInterrupt):
-        quick(study, *arguments, "1")
+        quick(study, *one_run, "1")
     gains = tables.read(tmp_path / "table-gains.csv")
     assert {row["cells"] for row in gains} == {"1"} and (tmp_path / "table.png").exists()
-    quick(study, *arguments)
+    quick(study, *one_run)
     assert tables.read(tmp_path / "table-gains.csv") == gains
-    rows = quick(study, *arguments, "1")
+    rows = quick(study, *one_run, "1")
     assert [row["method"] for row in rows] == 2 * [*study.METHODS, "majority"]
     assert len(asked) == 2 * len(study.METHODS) + 1
 
 
 @pytest.mark.real_data
-def test_a_run_split_by_method_equals_the_whole_run(quick, model_folder, tmp_path):
-    arguments = ["--datasets", "ethos-r", "--picker", model_folder, "--readers", model_folder, "--seeds", "0"]
-    whole, gains = quick(study, *arguments), tables.read(tmp_path / "table-gains.csv")
+def test_a_run_split_by_method_equals_the_whole_run(quick, one_run, tmp_path):
+    whole, gains = quick(study, *one_run), tables.read(tmp_path / "table-gains.csv")
     for path in tmp_path.glob("table*"):
         path.unlink()
-    quick(study, *arguments, "--journal", "other", "--methods", "prefix", "verified")
+    quick(study, *one_run, "--journal", "other", "--methods", "prefix", "verified")
     assert not (tmp_path / "table-gains.csv").exists()
-    split = quick(study, *arguments, "--journal", "other")
+    split = quick(study, *one_run, "--journal", "other")
     assert sorted(map(str, split)) == sorted(map(str, whole))
     assert tables.read(tmp_path / "table-gains.csv") == gains
 
