@@ -1,6 +1,7 @@
 """python -m recipes.ablations
 
 One change at a time, on gpt2 in the `paper` format: the direction on each of the paper's sets, and the rest on three.
+The sweeps use the published pick, which needs no search; the controls and the other reader share one verified pick.
 Writes the concepts, results/ablations.csv and its plot, and skips what is already there.
 """
 
@@ -37,7 +38,7 @@ class Setting(NamedTuple):
     ablation: str
     value: object
     datasets: list[str] = THREE
-    methods: tuple[Any, ...] = ("uniform", "paper", "concept", "verified")
+    methods: tuple[Any, ...] = ("uniform", "paper")
     direction: str | None = None
     k: int = 4
     tokens: int = 10
@@ -48,11 +49,11 @@ def settings(other_family: str) -> Iterator[Setting]:
     for k in (2, 4, 8, 16):
         yield Setting("demonstrations", k, k=k)
     for tokens in (5, 10, 20):
-        yield Setting("tokens", tokens, methods=("uniform", "paper", "concept", "prefix"), tokens=tokens)
+        yield Setting("tokens", tokens, methods=("uniform", "paper", "prefix"), tokens=tokens)
     yield Setting("controls", "", methods=("uniform", "paper", "random-tokens", "verified", shuffled_labels))
-    yield Setting("reader", Path(other_family).name, reader=other_family)
+    yield Setting("reader", Path(other_family).name, methods=("uniform", "paper", "verified"), reader=other_family)
     for direction in ("direct", "channel"):
-        yield Setting("direction", direction, PAPER, ("uniform", "paper"), direction)
+        yield Setting("direction", direction, PAPER, direction=direction)
 
 
 def run(setting: Setting, name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
