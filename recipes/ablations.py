@@ -74,14 +74,16 @@ def run(setting: Setting, name: str, options: argparse.Namespace) -> list[dict[s
 
 
 def draw(table: pd.DataFrame, path: Path) -> None:
+    table = table.sort_values("ablation", key=lambda names: names.map(ABLATIONS.index), kind="stable")
     parts = table.groupby("ablation", sort=False)
     figure, panels = charts.panels(len(parts))
     colours = {method: f"C{at}" for at, method in enumerate(table["method"].unique())}
     for axes, (title, part) in zip(panels, parts, strict=True):
         means = 100 * part.pivot_table("macro_f1", "value", "method", sort=False)
         means.plot.bar(ax=axes, color=colours, legend=False, rot=0, width=0.8)
-        axes.set(xlabel=title, ylim=(0, 75))
-    panels[0].set(ylabel="macro-F1 (%), mean of the sets")
+        rows = part.groupby("dataset")["n"].first()
+        axes.set(xlabel=f"{title}\n{len(rows)} sets, {rows.sum():,} rows", ylim=(0, 100))
+    panels[0].set(ylabel="mean macro-F1 (%), one seed")
     charts.save(figure, path)
 
 
