@@ -98,26 +98,30 @@ def harness(lm: Any, batch: int, asked: Pairs) -> list[float]:
     return [logprob for logprob, _ in peer.loglikelihood(requests, disable_tqdm=True)]
 
 
-def paths(lm: Any, cases: Sequence[Case]) -> dict[bool, dict[Case, str]]:
-    """Each case's precision: exact for all, then fast for those that take a low one on this hardware."""
-    screened = {case: lm.screening(lm.encode(as_requests(pairs(case)))) for case in cases}
-    low = {case: precision for case, precision in screened.items() if precision != "float32"}
-    return {False: dict.fromkeys(cases, "float32")} | ({True: low} if low else {})
+def paths(lm: Any) -> tuple[bool, ...]:
+    """Exact, then fast if this hardware has a low precision."""
+    return (False,) if lm.screening == "float32" else (False, True)
 
 
 def against_harness(lm: Any, cases: Sequence[Case], sizes: Sequence[int]) -> Rows:
     warm_up = pairs(cases[0]._replace(rows=max(sizes), k=4), sample=1)
     harness(lm, 1, warm_up[:2])
     batch = min(sizes, key=lambda size: seconds(partial(harness, lm, size, warm_up))[0])
-    timed: dict[Case, dict[str, Any]] = {case: {} for case in cases}
-    for fast, taken in paths(lm, cases).items():
+    timed = {}
+    for fast in paths(lm):
         lm.loglikelihood(warm_up, fast=fast)
-        for case, precision in taken.items():
-            timed[case][precision] = seconds(partial(lm.loglikelihood, pairs(case), fast=fast))
+        for case in cases:
+            timed[case, fast] = seconds(partial(lm.loglikelihood, pairs(case), fast=fast))
     for case in cases:
         theirs, expected = seconds(partial(harness, lm, batch, pairs(case)))
-        for precision, (ours, found) in timed[case].items():
-            row = {"measure": "scoring", "case": case.name, "model": lm.name, "precision": precision}
+        for fast in paths(lm):
+            ours, found = timed[case, fast]
+            row = {
+                "measure": "scoring",
+                "case": case.name,
+                "model": lm.name,
+                "precision": lm.screening if fast else "float32",
+            }
             row |= {"rows": case.rows, "seconds": ours, "peer": f"lm-eval, batch {batch}", "peer_seconds": theirs}
             yield row | {"ratio": theirs / ours} | agreement(case, found, expected)
 
@@ -144,10 +148,9 @@ def against_limit(lm: Any, cases: Sequence[Case], limit: float, samples: int) ->
     """The limit is a best rate, so the share is the best sample's. The fast path is judged on all of them."""
     asked = {case: [pairs(case, sample) for sample in range(samples)] for case in cases}
     times, found, beside = {}, {}, list[float]()
-    precisions = paths(lm, cases)
-    for fast, taken in precisions.items():
+    for fast in paths(lm):
         lm.loglikelihood(pairs(cases[0], samples), fast=fast)
-        for case in taken:
+        for case in cases:
             timed = []
             for each in asked[case]:
                 timed.append(seconds(partial(lm.loglikelihood, each, fast=fast)))
@@ -163,8 +166,8 @@ def against_limit(lm: Any, cases: Sequence[Case], limit: float, samples: int) ->
             yield {"measure": f"{measure} share of the multiply rate"} | row | figures
         if (case, True) in times:
             ours, theirs = times[case, True].sum(), exact.sum()
-            row |= {"precision": precisions[True][case], "seconds": ours, "peer": "our float32"}
-            row |= {"peer_seconds": theirs, "ratio": theirs / ours}
+            row |= {"precision": lm.screening, "seconds": ours, "peer": "our float32", "peer_seconds": theirs}
+            row["ratio"] = theirs / ours
             yield {"measure": "fast path"} | row | agreement(case, found[case, True], found[case, False])
 
 
@@ -220,8 +223,8 @@ def scaling(lm: Any, rows: int) -> Rows:
 
 def measure(*, quick: bool, random: bool) -> Rows:
     best = rates.best()
-    for name, rate in best.items():
-        yield {"measure": "multiply rate", "precision": name, "gflops": rate}
+    for precision, rate in best.items():
+        yield {"measure": "multiply rate", "precision": precision, "gflops": rate}
     limit = max(rate for name, rate in best.items() if name.startswith("float32"))
     cases = [case._replace(rows=2, k=1) for case in HEADLINE] if quick else enlarged(HEADLINE + VARIED)
     for name in dict.fromkeys(case.model for case in cases):
@@ -252,13 +255,12 @@ def main() -> None:
             flush=True,
         )
     headline = [row for row in rows if row.get("case") in [case.name for case in HEADLINE]]
-    for name in dict.fromkeys(row["precision"] for row in headline):
-        if len(ratios := [row["ratio"] for row in headline if row["precision"] == name]) == len(HEADLINE):
-            ratio = geometric_mean(ratios)
-            rows.append(
-                {"measure": "scoring", "case": "headline mean", "model": "gpt2", "precision": name, "ratio": ratio}
-            )
-            print(f"Headline cases in {name}: {ratio:.1f} times lm-eval")
+    for precision in dict.fromkeys(row["precision"] for row in headline):
+        ratio = geometric_mean(row["ratio"] for row in headline if row["precision"] == precision)
+        rows.append(
+            {"measure": "scoring", "case": "headline mean", "model": "gpt2", "precision": precision, "ratio": ratio}
+        )
+        print(f"Headline cases in {precision}: {ratio:.1f} times lm-eval")
     tables.write(options.out, [row | {"weights": "random" if options.random else "trained"} for row in rows])
 
 

@@ -11,7 +11,7 @@ from concept_select.lm import onednn
 from concept_select.lm.architectures import Map
 from concept_select.lm.protocol import Precision
 
-_WIDE, _SHORT = 1024, 8  # a model's width, and a target's tokens
+_WIDE = 1024  # the narrowest model that takes int8
 _ACTIVATIONS: dict[str | None, Map] = {
     None: lambda x: x,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -34,14 +34,9 @@ def supported(device: torch.device) -> list[Precision]:
     return found
 
 
-def fastest(native: list[Precision], width: int, target_tokens: float) -> Precision:
-    """For screening. In a narrow model, quantising the activations costs what int8 saves over bfloat16.
-
-    Its error there can also rival the margin between labels: along a long target, or with seven-bit weights.
-    """
-    if width < _WIDE and ("bfloat16" in native or target_tokens > _SHORT or onednn.weight_reach() < 128):
-        return [precision for precision in native if precision != "int8"][-1]
-    return native[-1]
+def fastest(native: list[Precision], width: int) -> Precision:
+    """For screening. In a narrow model, int8's error leans to one label, and can rival the margin between labels."""
+    return [precision for precision in native if precision != "int8" or width >= _WIDE][-1]
 
 
 def _rough(activation: str | None) -> str | None:

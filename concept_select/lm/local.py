@@ -59,7 +59,7 @@ class LocalModel:
         native: list[Precision] = kernels.supported(self.embeddings.device) if self.parts else ["float32"]
         if fast is not None and fast not in native:
             raise InputError(f"{name} cannot run in {fast} on this hardware. Use one of: {', '.join(native)}.")
-        self._native, self._fast = native, fast
+        self.screening: Precision = fast or kernels.fastest(native, self.embeddings.shape[1])
         self.learning: Precision = "bfloat16" if "bfloat16" in native and fast != "float32" else "float32"
         self.prefix: Tensor | None = None
         self._prefix_ids: Ids = ()
@@ -90,7 +90,7 @@ class LocalModel:
         In float32 that copy can be the packed one, since the backward pass reads the model's own weights.
         """
         view = copy.copy(self)
-        view._fast, view._packed = self.learning, self.learning == "float32" or self.parameters <= _SMALL
+        view.screening, view._packed = self.learning, self.learning == "float32" or self.parameters <= _SMALL
         return view
 
     def loglikelihood(self, pairs: Sequence[tuple[str, str]], *, fast: bool = False) -> list[float]:
@@ -119,14 +119,9 @@ class LocalModel:
         """Tokens in their trie."""
         return sum(len(new) for _, _, new in walk(sequences))
 
-    def screening(self, sequences: Sequence[Scored]) -> Precision:
-        """The precision in which `fast` scores them."""
-        usual = sum(sequence.targets for sequence in sequences) / max(1, len(sequences))
-        return self._fast or kernels.fastest(self._native, self.embeddings.shape[1], usual)
-
     def score(self, requests: Sequence[Request], *, fast: bool = False, work: Work) -> list[Score]:
         sequences = self.encode(requests)
-        totals = self.run(sequences, self.prefix, precision=self.screening(sequences) if fast else "float32", work=work)
+        totals = self.run(sequences, self.prefix, precision=self.screening if fast else "float32", work=work)
         return [Score(total, sequence.targets) for total, sequence in zip(totals, sequences, strict=True)]
 
     def run(

@@ -68,17 +68,16 @@ def test_precisions_follow_the_cpu(monkeypatch, layer, has, expected):
 
 
 @pytest.mark.parametrize(
-    ("has", "width", "target_tokens", "expected"),
+    ("has", "width", "expected"),
     [
-        ("avx2", 768, 1, "float32"),
-        ("avx2", 1280, 30, "int8"),
-        ("avx2 avx_vnni", 768, 1, "int8"),
-        ("avx2 avx_vnni", 768, 30, "float32"),
-        ("avx2 avx512_vnni avx512_bf16", 768, 30, "bfloat16"),
-        ("avx2 avx512_vnni avx512_bf16", 1024, 30, "int8"),
-        ("", 1280, 1, "float32"),
+        ("avx2", 768, "float32"),
+        ("avx2", 1280, "int8"),
+        ("avx2 avx_vnni", 768, "float32"),
+        ("avx2 avx512_vnni avx512_bf16", 768, "bfloat16"),
+        ("avx2 avx512_vnni avx512_bf16", 1024, "int8"),
+        ("", 1280, "float32"),
     ],
 )
-def test_screening_takes_int8_only_where_it_keeps_margins(monkeypatch, has, width, target_tokens, expected):
+def test_screening_takes_int8_only_where_it_keeps_margins(monkeypatch, has, width, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has.split(), True))
-    assert kernels.fastest(kernels.supported(torch.device("cpu")), width, target_tokens) == expected
+    assert kernels.fastest(kernels.supported(torch.device("cpu")), width) == expected

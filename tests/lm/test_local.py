@@ -10,7 +10,7 @@ from peft import PromptTuningConfig, TrainableTokensConfig, get_peft_model
 from tiny import PAIRS
 
 import concept_select as cs
-from concept_select.lm import kernels, local, onednn, packed
+from concept_select.lm import kernels, local, packed
 from concept_select.lm.packing import Scored
 from concept_select.lm.protocol import Request
 from concept_select.prompts import Prompt
@@ -58,29 +58,26 @@ def test_random_forests_equal_plain_passes(lm, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", kernels.supported(torch.device("cpu"))[1:])
-def test_low_precision_keeps_gpt2s_margins(gpt2, precision):
-    rows = cs.load_task("demo").pool
-    head = "".join(f"{row.text}\nType: {row.label}\n\n" for row in rows[::12])
-    pairs = [(f"{head}{row.text}\nType:", label) for row in rows[:30] for label in (" account", " billing")]
-    if precision == "int8" and onednn.weight_reach() < 128:  # the narrowest model that takes seven-bit weights
-        gpt2 = cs.load_model("gpt2-medium")
-    lm = cs.load_model(gpt2.model, gpt2.encoder.tokenizer, fast=precision)
-    exact, fast = (np.diff(np.reshape(lm.loglikelihood(pairs, fast=fast), (-1, 2))) for fast in (False, True))
-    assert 0 < np.abs(fast - exact).mean() < 0.25 * exact.std()
+def test_low_precision_keeps_the_margins_of_the_narrowest_model_that_takes_it(gpt2, precision):
+    model = cs.load_model("gpt2-medium") if precision == "int8" else gpt2
+    lm, rows = cs.load_model(model.model, model.encoder.tokenizer, fast=precision), cs.load_task("demo").pool
+    # Rows share their prompt's error, so one prompt would be one draw.
+    heads = ["".join(f"{row.text}\nType: {row.label}\n\n" for row in rows[first::12]) for first in range(8)]
+    asked = [
+        [(f"{head}{row.text}\nType:", label) for row in rows[:30:2] for label in (" account", " billing")]
+        for head in heads
+    ]
+    exact, fast = (
+        np.diff(np.reshape([lm.loglikelihood(pairs, fast=fast) for pairs in asked], (len(heads), -1, 2)))
+        for fast in (False, True)
+    )
+    assert 0 < np.abs(fast - exact).mean() < 0.25 * exact.std(1).mean()
 
 
 @pytest.mark.parametrize("family", ["llama", "neox", "opt-350m"])
 def test_the_fast_path_serves_every_family(family):
     lm = cs.load_model(tiny.model(family), tiny.tokenizer())
     assert lm.loglikelihood(PAIRS, fast=True) == pytest.approx(lm.loglikelihood(PAIRS), rel=0.03)
-
-
-def test_each_call_is_screened_by_its_own_targets(monkeypatch):
-    monkeypatch.setattr(kernels, "supported", lambda _: ["float32", "int8"])
-    monkeypatch.setattr(onednn, "weight_reach", lambda: 128)
-    lm, forced = (cs.load_model(tiny.model(), tiny.tokenizer(), fast=fast) for fast in (None, "int8"))
-    short, long = [Scored((1, 2, 3), 2)], [Scored(tuple(range(21)), 20)]
-    assert (lm.screening(short), lm.screening(long), forced.screening(long)) == ("int8", "float32", "int8")
 
 
 def test_a_large_model_learns_and_scores_in_float32_from_one_packed_copy(monkeypatch):
