@@ -2,7 +2,7 @@
 
 The paper's main table: eight tasks learned together on gpt2-large in the `paper` format, with its picks read by three
 sizes of GPT-2. Writes the concepts, then results/main.csv method by method, and skips what is already there. Its chart,
-its means beside the published ones and its gains count whole runs: every method on one set and seed. `--full` is the
+its means beside the published ones and its gains count whole seeds: every method on every set. `--full` is the
 published protocol, which needs a GPU and gpt2-xl.
 """
 
@@ -111,10 +111,16 @@ def draw(table: pd.DataFrame, readers: list[str], path: Path) -> None:
     charts.save(figure, path)
 
 
+def whole_seeds(table: pd.DataFrame) -> pd.DataFrame:
+    """Those with every method on as many sets as any has, so that no mean leans to the sets that finished first."""
+    runs = table.groupby(["dataset", "seed"]).filter(lambda cells: set(METHODS) <= set(cells["method"]))
+    sets = runs.groupby("seed")["dataset"].transform("nunique")
+    return runs[sets == sets.max()]
+
+
 def summarise(path: Path, readers: list[str]) -> list[pd.DataFrame]:
-    """The chart and the two small tables, from the whole runs, in whatever order their cells were added."""
-    table = pd.read_csv(path).fillna({"model": ""})
-    table = table.groupby(["dataset", "seed"]).filter(lambda cells: set(METHODS) <= set(cells["method"]))
+    """The chart and the two small tables, from the whole seeds, in whatever order their cells were added."""
+    table = whole_seeds(pd.read_csv(path).fillna({"model": ""}))
     if table.empty:
         return []
     order = {name: at for at, name in enumerate([*readers, *METHODS, *PAPER])}

@@ -1,4 +1,5 @@
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -115,6 +116,11 @@ def test_a_run_split_by_method_equals_the_whole_run(quick, one_run, tmp_path):
     split = quick(study, *one_run, "--journal", "other")
     assert sorted(map(str, split)) == sorted(map(str, whole))
     assert tables.read(tmp_path / "table-gains.csv") == gains
+
+
+def test_a_seed_counts_once_it_has_every_set():
+    cells = pd.DataFrame(product([0, 1], ["sst2", "fpb"], study.METHODS), columns=["seed", "dataset", "method"])
+    assert [len(study.whole_seeds(cells[:done])) for done in (5, 6, 12, 18, 23, 24)] == [0, 6, 12, 12, 12, 24]
 
 
 def test_the_studys_gains_pair_each_cell_with_uniform_on_its_own_reader():
