@@ -155,7 +155,8 @@ def main() -> None:
     for seed, name, method in product(seeds, options.datasets, options.methods):
         if not tables.has(options.out, {"dataset": name, "seed": seed, "method": method}):
             tables.write(options.out, run(concept, tasks[name], seed, method, options), append=True)
-            summarise(options.out, options.readers)
+            if seed in set(whole_seeds(pd.read_csv(options.out))["seed"]):
+                summarise(options.out, options.readers)
     for summary in summarise(options.out, options.readers):
         print(summary.to_string())
 

@@ -1,5 +1,6 @@
 import sys
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -95,10 +96,11 @@ def test_a_stopped_study_goes_on_from_its_last_method_and_summarises_whole_runs(
         return run(concept, task, seed, method, options)
 
     monkeypatch.setattr(study, "run", stopping)
+    monkeypatch.setattr(study, "draw", drawn := Mock(wraps=study.draw))
     with pytest.raises(KeyboardInterrupt):
         quick(study, *one_run, "1")
     gains = tables.read(tmp_path / "table-gains.csv")
-    assert {row["cells"] for row in gains} == {"1"} and (tmp_path / "table.png").exists()
+    assert {row["cells"] for row in gains} == {"1"} and (tmp_path / "table.png").exists() and drawn.call_count == 1
     quick(study, *one_run)
     assert tables.read(tmp_path / "table-gains.csv") == gains
     rows = quick(study, *one_run, "1")
