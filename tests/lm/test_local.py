@@ -18,6 +18,12 @@ from concept_select.prompts import Prompt
 CHAT = "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}\n{% endfor %}<|turn|>assistant\n"
 
 
+def test_a_narrow_model_screens_in_int8_only_when_asked(monkeypatch):
+    monkeypatch.setattr(kernels, "supported", lambda device: ["float32", "int8"])
+    models = [cs.load_model(tiny.model(), tiny.tokenizer(), fast=fast) for fast in (None, "int8")]
+    assert [lm.screening for lm in models] == ["float32", "int8"]
+
+
 @pytest.mark.parametrize("family", tiny.PACKED | tiny.PADDED)
 def test_s1_s7_scores_equal_plain_passes_and_the_model_is_untouched(family, monkeypatch):
     monkeypatch.setitem(packed.CHUNK, "cpu", 64)
