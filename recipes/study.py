@@ -151,13 +151,12 @@ def main() -> None:
     concept = learned(
         list(tasks.values()), options.out.stem, options, **{"steps": 100_000} if options.full else LEARNING
     )
-    seeds = options.seeds or range(5 if options.full else 3)
-    for seed, name, method in product(seeds, options.datasets, options.methods):
-        if not tables.has(options.out, {"dataset": name, "seed": seed, "method": method}):
-            tables.write(options.out, run(concept, tasks[name], seed, method, options), append=True)
-            if seed in set(whole_seeds(pd.read_csv(options.out))["seed"]):
-                summarise(options.out, options.readers)
-    for summary in summarise(options.out, options.readers):
+    for seed in options.seeds or range(5 if options.full else 3):
+        for name, method in product(options.datasets, options.methods):
+            if not tables.has(options.out, {"dataset": name, "seed": seed, "method": method}):
+                tables.write(options.out, run(concept, tasks[name], seed, method, options), append=True)
+        summaries = summarise(options.out, options.readers)
+    for summary in summaries:
         print(summary.to_string())
 
 
